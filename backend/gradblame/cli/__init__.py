@@ -1,0 +1,1 @@
+"""The `gradblame` command, one module per subcommand."""

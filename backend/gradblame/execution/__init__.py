@@ -1,0 +1,1 @@
+"""Starts a probe, locally or in the sandbox."""

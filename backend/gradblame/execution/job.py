@@ -1,0 +1,82 @@
+"""One execution of a project under the probe, wherever it takes place.
+
+An executor starts `python PROBE_LAUNCHER JOB_FD TRACE_FD`, writes `Job.message()` to the first
+pipe and closes it, and reads the trace from the second. The probe loads torch before it reads the
+job, so it can be started ahead; `--warm` makes it load the optimizers too.
+"""
+
+import base64
+import json
+import threading
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from gradblame.intake.project import Project
+from gradblame.report.model import Isolation, Problem
+
+PROBE_LAUNCHER = Path(__file__).parent.parent / "probe" / "launcher.py"
+
+# Executions of one run must agree on the order of sets.
+PROBE_ENVIRONMENT = {"PYTHONHASHSEED": "0"}
+
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True)
+class Job:
+    project: Project
+    seed: int
+    folder: Path | None = None
+    """Run the files in this folder, with the project's files standing in for their namesakes.
+    Otherwise the probe writes the project's files into its working folder."""
+    module: bool = False
+    """The entry names a module, as for `python -m`."""
+    first: bool = True
+    """The execution that the user is waiting for, as opposed to a rerun or a trial of a fix."""
+    timeout: float | None = None
+    """Seconds; it can only shorten the executor's own limit."""
+    instruments: dict[str, Any] = field(default_factory=dict)
+
+    def message(self, *, confined: bool = False) -> bytes:
+        """`confined` says that the probe is on a server: no GPU, display or network."""
+        project = self.project
+        files = {path: base64.b64encode(data).decode() for path, data in project.files.items()}
+        return json.dumps(
+            {
+                "entry": project.entry,
+                "module": self.module,
+                "arguments": project.arguments,
+                "environment": project.environment,
+                "files": files,
+                "folder": self.folder and str(self.folder),
+                "confined": confined,
+                "seed": self.seed,
+                "instruments": self.instruments,
+            }
+        ).encode()
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int
+    """The exit status, or minus the number of the signal that ended the interpreter."""
+    problem: Problem | None = None
+    """Set when the executor ended or refused the job: a limit, cancellation, the environment."""
+
+
+class Sink(Protocol):
+    """Receives an execution's bytes as they come, in chunks of any size, from one thread."""
+
+    def output(self, stream: Stream, chunk: bytes) -> None: ...
+
+    def trace(self, chunk: bytes) -> None: ...
+
+
+class Executor(Protocol):
+    @property
+    def isolation(self) -> Isolation: ...
+
+    def execute(self, job: Job, sink: Sink, cancel: threading.Event) -> Exit:
+        """Block until the job has ended."""
+        ...

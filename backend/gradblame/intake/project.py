@@ -1,0 +1,32 @@
+"""A project: the files to run, and how to start them."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from gradblame.report.base import Notice
+from gradblame.report.model import Cell, Source
+
+SOURCE_SUFFIXES = (".py", ".ipynb")
+
+
+class Project(BaseModel):
+    """Servers store this as JSON, so a new field needs a default."""
+
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    entry: str
+    files: dict[str, bytes] = Field(default_factory=dict)
+    """By relative POSIX path. Sources are UTF-8 Python, a notebook's too."""
+    arguments: list[str] = Field(default_factory=list)
+    environment: dict[str, str] = Field(default_factory=dict)
+    requirements: list[str] = Field(default_factory=list)
+    interpreter: str | None = None
+    """The name of one of the server's registered interpreters."""
+    cells: dict[str, list[Cell]] = Field(default_factory=dict)
+    notices: list[Notice] = Field(default_factory=list)
+
+    def sources(self) -> list[Source]:
+        return [
+            Source(path=path, text=data.decode(errors="replace"), cells=self.cells.get(path, []))
+            for path, data in self.files.items()
+            if path == self.entry or path.endswith(SOURCE_SUFFIXES)
+        ]
