@@ -1,0 +1,281 @@
+"""The bodies of the HTTP API. The page's types are generated from these."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from gradblame.report.base import Model
+from gradblame.report.finding import Finding
+from gradblame.report.model import Isolation, Outcome, Report, Source
+from gradblame.run import Progress
+
+Status = Literal["queued", "running", "finished"]
+ExportFormat = Literal["json", "html", "md", "dot"]
+
+
+def storable(text: str) -> str:
+    """`text` without what a database refuses: NUL, and halves of surrogate pairs."""
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+Label = Annotated[str, Field(max_length=200), AfterValidator(lambda text: storable(text).strip())]
+Secret = Annotated[str, Field(max_length=1000)]
+Days = Annotated[float, Field(gt=0, le=3650)]
+
+
+class Body(BaseModel):
+    """What a client sends."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+
+
+class Refusal(BaseModel):
+    """The body of every response that is not a success."""
+
+    detail: str
+    candidates: list[str] | None = Field(None, description="For an ambiguous entry: the choices.")
+
+
+class Health(Model):
+    status: Literal["ok"] = "ok"
+    workers: int
+    """The workers that are alive. With none, runs are accepted and wait."""
+
+
+class Created(Model):
+    id: str
+
+
+class RunSummary(Model):
+    id: str
+    title: str
+    entry: str
+    status: Status
+    outcome: Outcome | None
+    summary: str | None
+    """The first finding's summary, or the problem, or null for a clean or unfinished run."""
+    finding_count: int
+    created_at: datetime
+    shared: bool
+    published: bool
+    """The report was made elsewhere and sent here; this server ran nothing."""
+
+
+class Parent(Model):
+    """The run that this one is an edit of, as it was at the time."""
+
+    id: str | None
+    """Null for a fork of a share link, and once the parent is deleted."""
+    title: str
+    sources: list[Source]
+    findings: list[Finding] | None
+    """Null if the parent had no report yet."""
+
+
+class Inputs(Model):
+    """How the project is started."""
+
+    files: list[str]
+    """Every path in the project, data files included."""
+    arguments: list[str]
+    environment: dict[str, str]
+    requirements: list[str]
+    interpreter: str | None
+    rerun: bool
+    fix: bool
+
+
+class ShareLink(Model):
+    url: str
+    expires_at: datetime | None
+
+
+class Run(RunSummary):
+    started_at: datetime | None
+    finished_at: datetime | None
+    position: int | None
+    """The place in the queue, from 1, while queued."""
+    cancelled: bool
+    sources: list[Source]
+    inputs: Inputs
+    parent: Parent | None
+    share: ShareLink | None
+    report: Report | None
+    """Null until the first result. It can still improve while the status is `running`."""
+
+
+class SharedRun(Model):
+    title: str
+    status: Status
+    created_at: datetime
+    expires_at: datetime | None
+    published: bool
+    report: Report | None
+
+
+class RunChanges(Body):
+    title: Label
+    """An empty title goes back to the entry's name."""
+
+
+class FixChoice(Body):
+    finding: int = Field(ge=0)
+    """An index into `Report.findings`."""
+    fix: int = Field(ge=0)
+
+
+class StatusEvent(Model):
+    status: Status
+    position: int | None = None
+    attempt: int = 0
+    """Rises when a run starts again after losing its worker. Its output then starts again too."""
+
+
+class OutputEvent(Model):
+    text: str
+
+
+class Signal(Model):
+    """An event that carries nothing."""
+
+
+class Events(Model):
+    """The data of each server-sent event, by the event's name."""
+
+    status: StatusEvent
+    progress: Progress
+    output: OutputEvent
+    report: Signal
+    """There is a new report: fetch the run again."""
+    end: Signal
+    """The run has finished, or is gone. Close the stream and fetch the run again."""
+
+
+class LikelySecret(Model):
+    kind: str
+    where: str
+    """Such as "train.py:12", "output, line 3" or "arguments"."""
+    excerpt: str
+    """Enough of the value to recognise it."""
+
+
+class Exposure(Model):
+    """What someone with the link can see."""
+
+    sources: list[str]
+    data_files: list[str]
+    """Not shown, but a signed-in viewer gets them in a fork. Environment variables never travel."""
+    arguments: list[str]
+    output_lines: int
+    home_paths: int
+    """How many paths into a home folder are rewritten to start with `~`."""
+    secrets: list[LikelySecret]
+
+
+class Sharing(Model):
+    exposure: Exposure
+    link: ShareLink | None
+
+
+class ShareOptions(Body):
+    expires_in_days: Days | None = None
+
+
+class Published(ShareLink):
+    id: str
+
+
+class ExampleFile(Model):
+    path: str
+    text: str
+
+
+class Example(Model):
+    name: str
+    title: str
+    description: str
+    files: list[ExampleFile]
+
+
+class Member(Model):
+    id: str
+    name: str
+    email: str | None
+    admin: bool
+    owner: bool
+    created_at: datetime
+
+
+class Limits(Model):
+    run_seconds: float
+    upload_bytes: int
+    queued_runs: int
+    retention_days: float | None
+
+
+class Capabilities(Model):
+    version: str
+    sandbox: Isolation
+    interpreters: list[str]
+    """Besides the default one."""
+    requirements: bool
+    """Whether a run may pin packages."""
+    invitations: bool
+    """False where the sandbox is too weak for more than one user."""
+    limits: Limits
+
+
+class Session(Model):
+    member: Member | None
+    """Null when signed out."""
+    oidc: bool
+    """Whether going to /api/session/oidc?next=PATH signs in through a provider."""
+    server: Capabilities | None
+    """Null when signed out."""
+
+
+class SignIn(Body):
+    token: Secret
+
+
+class Acceptance(Body):
+    token: Secret
+    """The last part of the invitation's link, /join/TOKEN."""
+    name: Label = ""
+    """Replaces the name on the invitation."""
+
+
+class TokenRequest(Body):
+    name: Label
+
+
+class Token(Model):
+    id: str
+    name: str
+    created_at: datetime
+
+
+class NewToken(Token):
+    token: str
+    """Shown this once: the server keeps only its hash."""
+
+
+class InvitationRequest(Body):
+    name: Label
+    admin: bool = False
+    member: Label | None = None
+    """A member's id, to let someone who has lost their session back into their account."""
+    expires_in_days: Days = 7
+
+
+class Invitation(Model):
+    id: str
+    name: str
+    admin: bool
+    expires_at: datetime
+
+
+class NewInvitation(Invitation):
+    url: str
+    """Works once, and is shown this once."""
