@@ -1,0 +1,74 @@
+"""Makes a project from a script on this machine."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gradblame.errors import InputError
+from gradblame.intake.limits import check_total
+from gradblame.intake.notebook import is_notebook
+from gradblame.intake.paths import is_clutter
+from gradblame.intake.project import Project
+from gradblame.intake.settings import IntakeSettings
+from gradblame.intake.source import check_not_empty, read_source
+from gradblame.intake.syntax import is_python
+from gradblame.intake.upload import assemble
+from gradblame.report.base import Notice
+
+
+def read_script(path: Path, arguments: Sequence[str] = ()) -> Project:
+    """For a run in place. The project holds the file only if Python cannot run it as it is."""
+    data = _read(path)
+    project = Project(entry=path.name, arguments=list(arguments))
+    # A notebook's JSON can be a valid Python expression.
+    notebook = path.suffix.lower() == ".ipynb" or is_notebook(data.decode("utf-8-sig", "replace"))
+    if data.strip() and not notebook and is_python(data):
+        return project
+    source = read_source(path.name, data)
+    check_not_empty(source)
+    return project.model_copy(
+        update={
+            "files": {path.name: source.text.encode()},
+            "cells": {path.name: source.cells} if source.cells else {},
+            "notices": source.notices,
+        }
+    )
+
+
+def read_folder(path: Path, arguments: Sequence[str], settings: IntakeSettings) -> Project:
+    """For a run in the sandbox: the script at `path`, with a copy of the folder that it is in."""
+    root = path.parent
+    files = {path.name: _read(path)}
+    notices = []
+    size = len(files[path.name])
+    what = f"The folder {root.resolve()}, which is copied into the sandbox,"
+    for folder, subfolders, names in os.walk(root):
+        subfolders[:] = sorted(name for name in subfolders if _belongs(Path(folder, name)))
+        for file in (Path(folder, name) for name in [*subfolders, *sorted(names)]):
+            relative = file.relative_to(root).as_posix()
+            if relative == path.name or not _belongs(file):
+                continue
+            if file.is_symlink():
+                message = f"{relative}: was left out, as it is a link."
+                notices.append(Notice(code="file_skipped", message=message))
+            elif file.is_file():
+                size += file.stat().st_size
+                check_total(what, size, len(files) + 1, settings)
+                files[relative] = _read(file)
+    draft = Project(entry=path.name, files=files, arguments=list(arguments), notices=notices)
+    return assemble(draft, settings)
+
+
+def _belongs(path: Path) -> bool:
+    """Hidden files are where secrets are kept, and a name must be text to be in a report."""
+    hidden = path.name.startswith(".") or is_clutter(path.name)
+    undecodable = re.search("[\ud800-\udfff]", path.name)
+    return not hidden and not undecodable and not os.path.exists(path / "pyvenv.cfg")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

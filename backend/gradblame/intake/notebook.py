@@ -1,0 +1,82 @@
+"""Joins a notebook's code cells into one Python text.
+
+A marker line stands before each cell, so the cells can be found again after the text is edited.
+"""
+
+import ast
+import json
+import re
+
+from gradblame.errors import InputError
+from gradblame.intake.magics import skip_foreign_cell, skip_magics
+from gradblame.intake.paste import clean
+from gradblame.intake.syntax import is_python, parse
+from gradblame.report.model import Cell
+
+MARKER = re.compile(r"# %% cell (\d{1,9})\s*")
+DISPLAY = "display = lambda *values, **options: print(*values)  # built into notebooks"
+
+
+def is_notebook(text: str) -> bool:
+    return text.lstrip().startswith("{") and '"nbformat"' in text
+
+
+def code_cells(path: str, text: str) -> dict[int, str]:
+    """By number, counting every kind of cell from 1, as Jupyter and VS Code do."""
+    # Importing nbformat takes longer than all the rest of an upload's handling.
+    import nbformat
+
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not a notebook, as it is not valid JSON: {error}.") from error
+    try:
+        # Unlike nbformat.reads, this does not hold outputs and metadata to the schema.
+        notebook = nbformat.convert(nbformat.reader.reads(text), 4)  # type: ignore[no-untyped-call]
+        language = str(notebook.metadata.get("kernelspec", {}).get("language", "python"))
+        cells = {
+            number: re.sub(r"\r\n?", "\n", cell.source.encode().decode())
+            for number, cell in enumerate(notebook.cells, 1)
+            if cell.cell_type == "code" and cell.source.strip()
+        }
+    except Exception as error:
+        # Without the schema, a malformed notebook fails wherever nbformat first trips on it.
+        raise InputError(f"{path} is not a notebook that can be read: {error}") from error
+    if "python" not in language.lower():
+        raise InputError(f"{path} is a notebook in {language[:40]}, not Python.")
+    if not cells:
+        raise InputError(f"{path} is empty: it has no code cells.")
+    return cells
+
+
+def join_cells(cells: dict[int, str]) -> tuple[str, list[str]]:
+    """The Python text, and the places at which a magic or a shell line was skipped."""
+    parts, skipped = [], []
+    for number, code in cells.items():
+        if (comments := skip_foreign_cell(code)) is not None:
+            code = comments
+            skipped.append(f"cell {number}")
+        elif not is_python(code):
+            code, lines = skip_magics(code)
+            code = clean(code).text
+            skipped += [f"cell {number}, line {line}" for line in lines]
+        parts.append(f"# %% cell {number}\n{code.rstrip()}\n")
+    text = "\n".join(parts)
+    return (f"{DISPLAY}\n\n{text}" if _needs_display(text) else text), skipped
+
+
+def find_cells(text: str) -> list[Cell]:
+    return [
+        Cell(number=int(marker[1]), first_line=index + 1)
+        for index, line in enumerate(text.split("\n"), 1)
+        if (marker := MARKER.fullmatch(line))
+    ]
+
+
+def _needs_display(text: str) -> bool:
+    if "display" not in text or "__future__" in text:
+        return False
+    tree = parse(text)
+    return isinstance(tree, ast.Module) and any(
+        isinstance(node, ast.Name) and node.id == "display" for node in ast.walk(tree)
+    )

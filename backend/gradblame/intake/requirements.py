@@ -1,0 +1,126 @@
+"""Collects the packages that a project asks for: by name and version, and in no other way."""
+
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from gradblame.errors import InputError
+from gradblame.intake.encoding import decode
+from gradblame.report.base import Notice
+
+REQUIREMENTS_FILE = "requirements.txt"
+MOST_REQUIREMENTS = 500
+LONGEST_REQUIREMENT = 500
+
+INCLUDE = re.compile(r"(?:-r|--requirement)[ =]*(\S+)")
+# The project itself is there already, and the index is the admin's choice.
+IGNORED_OPTION = re.compile(
+    r"(?:-e +|--editable +)?\.(?:/|\[.*\])?$|-[ifc]|--(?:index-url|extra-index-url|find-links"
+    r"|trusted-host|constraint|pre|prefer-binary|only-binary|no-binary|no-index|require-hashes)\b"
+)
+# pip would take such a name for a file.
+ARCHIVE = re.compile(r"\.(?:whl|zip|tar|tgz|tbz|txz|tlz|tar\.\w+)$", re.IGNORECASE)
+
+
+def parse_requirement(line: str, where: str) -> Requirement:
+    try:
+        requirement = Requirement(line) if len(line) <= LONGEST_REQUIREMENT else None
+    except (InvalidRequirement, RecursionError):
+        requirement = None
+    if (
+        requirement is None
+        or requirement.url
+        or ARCHIVE.search(requirement.name)
+        # === compares any text, a path included.
+        or re.search(r"[^\w.*+!<>=~,-]", str(requirement.specifier))
+        or ARCHIVE.search(str(requirement.specifier))
+    ):
+        raise InputError(
+            f"{line[:200]!r} in {where} cannot be installed. Ask for a package by name and "
+            "version only, as in keras==3.8.0: no URL, path or option."
+        )
+    return requirement
+
+
+def collect_requirements(
+    files: Mapping[str, bytes], entry: str, asked: Iterable[str]
+) -> tuple[list[str], list[Notice]]:
+    """For one package, `asked` overrides the script's metadata, which overrides the file."""
+    notices: list[Notice] = []
+    beside_entry = posixpath.join(posixpath.dirname(entry), REQUIREMENTS_FILE)
+    listing = beside_entry if beside_entry in files else REQUIREMENTS_FILE
+    layers = [
+        list(_listed(listing, files, notices, set())) if listing in files else [],
+        [parse_requirement(line, entry) for line in _script_metadata(entry, files[entry].decode())],
+        [parse_requirement(line, "the requirements") for line in _lines("\n".join(asked))],
+    ]
+    chosen: dict[str, list[Requirement]] = {}
+    for layer in layers:
+        by_name: dict[str, list[Requirement]] = {}
+        for requirement in layer:
+            by_name.setdefault(canonicalize_name(requirement.name), []).append(requirement)
+        chosen |= by_name
+    for torch in chosen.pop("torch", []):
+        if any(clause.operator not in (">", ">=") for clause in torch.specifier):
+            message = f"{torch} was not applied: a run uses its interpreter's own torch."
+            notices.append(Notice(code="requirement_ignored", message=message))
+    requirements = [str(requirement) for group in chosen.values() for requirement in group]
+    if len(requirements) > MOST_REQUIREMENTS:
+        raise InputError(f"The project asks for more than {MOST_REQUIREMENTS} packages.")
+    return requirements, notices
+
+
+def _lines(text: str) -> Iterator[str]:
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        if line := re.sub(r"(?:^|\s)#.*|\s--hash[= ]\S+", "", line).strip():
+            yield line
+
+
+def _listed(
+    path: str, files: Mapping[str, bytes], notices: list[Notice], seen: set[str]
+) -> Iterator[Requirement]:
+    seen.add(path)
+    lines = list(_lines(decode(path, files[path])[0]))
+    if len(lines) > MOST_REQUIREMENTS or len(seen) > 20:
+        raise InputError(f"{path} asks for more than {MOST_REQUIREMENTS} packages or 20 files.")
+    for line in lines:
+        if include := INCLUDE.fullmatch(line):
+            other = posixpath.normpath(posixpath.join(posixpath.dirname(path), include[1]))
+            if other not in files:
+                raise InputError(f"{path} includes {include[1]!r}, which is not in the project.")
+            if other not in seen:
+                yield from _listed(other, files, notices, seen)
+        elif IGNORED_OPTION.match(line):
+            # Only the option: an index's URL may hold a password.
+            option = re.split(r"[ =]|(?<=^-\w)", line)[0]
+            message = f"The line with {option} in {path} was ignored."
+            notices.append(Notice(code="requirement_ignored", message=message))
+        else:
+            yield parse_requirement(line, path)
+
+
+def _script_metadata(path: str, text: str) -> list[str]:
+    """The dependencies in a PEP 723 block. One that is never closed does not count."""
+    lines = [line.rstrip() for line in text.split("\n")]
+    if "# /// script" not in lines:
+        return []
+    block: list[str] = []
+    for line in lines[lines.index("# /// script") + 1 :]:
+        if line == "# ///":
+            break
+        if not line.startswith("#"):
+            return []
+        block.append(line[1:])
+    else:
+        return []
+    try:
+        dependencies = tomllib.loads("\n".join(block)).get("dependencies", [])
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"The `/// script` block in {path} is not valid TOML: {error}.") from error
+    if not isinstance(dependencies, list) or not all(isinstance(x, str) for x in dependencies):
+        raise InputError(f"`dependencies` in {path} must be a list of strings.")
+    return dependencies
