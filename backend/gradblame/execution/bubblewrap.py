@@ -1,15 +1,23 @@
 """The full sandbox: bubblewrap's namespaces around an empty root, and a seccomp filter."""
 
 import contextlib
+import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gradblame.errors import SetupError
+from gradblame.execution.folders import BYTES_PER_FILE
 from gradblame.execution.jail import Jail
-from gradblame.execution.policy import UNPRIVILEGED_ID, Launch, open_to_everyone, resource_limits
+from gradblame.execution.policy import (
+    PROGRAMS,
+    UNPRIVILEGED_ID,
+    Launch,
+    open_to_everyone,
+    resource_limits,
+)
 from gradblame.execution.seccomp import full_filter
 from gradblame.execution.settings import SandboxSettings
 from gradblame.report.model import Isolation
@@ -18,9 +26,6 @@ WORKING_FOLDER = Path("/sandbox/project")
 PROGRAM_FOLDER = Path("/sandbox/probe")
 PACKAGES_FOLDER = Path("/sandbox/site-packages")
 WRITABLE_FOLDERS = (Path("/tmp"), Path("/dev/shm"), WORKING_FOLDER)
-
-# An empty file takes no space in a tmpfs, but does take the kernel's memory.
-BYTES_PER_FILE = 1024
 
 ISOLATION_OPTIONS = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
@@ -33,9 +38,6 @@ SYNTHETIC_FILES = {
     "/etc/passwd": f"nobody:x:{UNPRIVILEGED_ID}:{UNPRIVILEGED_ID}::/tmp:/bin/sh\n",
     "/etc/group": f"nobody:x:{UNPRIVILEGED_ID}:\n",
 }
-
-Binds = dict[Path, Path]
-"""The path on the host for each path in the sandbox."""
 
 
 class Bubblewrap:
@@ -65,27 +67,24 @@ class Bubblewrap:
                 descriptors.append(file.fileno())
                 return str(file.fileno())
 
-            prefix = self._leave_root(binds) if os.geteuid() == 0 else []
-            command = [*prefix, self._bwrap, *ISOLATION_OPTIONS, *self._mounts(binds)]
+            command, staged = self._become_bwrap(binds.values())
+            command += [*ISOLATION_OPTIONS, *self._mounts(binds, staged)]
             for path, text in SYNTHETIC_FILES.items():
                 command += ["--ro-bind-data", descriptor_for(text.encode()), path]
             command += ["--remount-ro", "/dev", "--remount-ro", "/"]
             command += ["--uid", str(UNPRIVILEGED_ID), "--gid", str(UNPRIVILEGED_ID)]
             command += ["--seccomp", descriptor_for(self._filter)]
             command += ["--chdir", str(WORKING_FOLDER), "--", *self._inside(launch)]
-            # Each bwrap stays as a monitor, and the inner one adds an init process.
-            supervisors = 3 if self._bwrap in prefix else 2
-            return _NamespaceJail(
-                command, launch, supervisors=supervisors, pass_fds=descriptors, cwd="/"
-            )
+            # bwrap stays as a monitor, and adds an init process.
+            return _NamespaceJail(command, launch, supervisors=2, pass_fds=descriptors, cwd="/")
 
-    def _mounts(self, binds: Binds) -> list[str]:
+    def _mounts(self, binds: dict[Path, Path], staged: dict[Path, Path]) -> list[str]:
         options = ["--proc", "/proc", "--dev", "/dev"]
         # These come first, because an interpreter may lie beneath /tmp.
         for folder in WRITABLE_FOLDERS:
             options += ["--size", str(int(self._settings.disk_limit)), "--tmpfs", str(folder)]
         for inside, source in binds.items():
-            options += ["--ro-bind", str(source), str(inside)]
+            options += ["--ro-bind", str(staged.get(source, source)), str(inside)]
             for hidden in self._hidden:
                 if hidden.is_relative_to(source.resolve()) and hidden.is_dir():
                     cover = str(inside / hidden.relative_to(source.resolve()))
@@ -93,11 +92,12 @@ class Bubblewrap:
         return options
 
     def _inside(self, launch: Launch) -> list[str]:
-        limits = {**resource_limits(self._settings), "nproc": self._settings.process_limit}
+        # The init process counts too.
+        limits = resource_limits(self._settings, tasks=self._settings.process_limit + 1)
         variables = launch.environment(Path("/tmp"), launch.packages and PACKAGES_FOLDER)
         return [
             self._prlimit,
-            *(f"--{name}={int(value)}" for name, value in limits.items()),
+            *(f"--{name}={value}" for name, value in limits.items()),
             # After prlimit, so that a variable such as LD_PRELOAD cannot get ahead of the limits.
             "/usr/bin/env",
             *(f"{name}={value}" for name, value in variables.items()),
@@ -105,23 +105,20 @@ class Bubblewrap:
             str(PROGRAM_FOLDER / launch.program.name),
         ]
 
-    def _leave_root(self, binds: Binds) -> list[str]:
-        """The start of a command that runs the rest of it as an unprivileged user."""
-        user = UNPRIVILEGED_ID
-        setpriv = _find("setpriv", package="util-linux", folders="/usr/bin:/bin")
-        command = [setpriv, f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-        sources = [*binds.values(), Path(self._bwrap)]
-        if open_to_everyone(sources):
-            return command
-        # Something lies under a private folder such as /root. While still root, build a tree
-        # that has the same paths under open folders. A conda bwrap needs its own libraries.
-        sources += filter(Path.exists, [Path(self._bwrap).resolve().parent.parent / "lib"])
-        outer = [self._bwrap, "--die-with-parent", "--bind", "/proc", "/proc"]
-        outer += ["--dev-bind", "/dev", "/dev", "--dir", "/tmp"]
-        for source in sorted(set(sources)):
-            if set(source.parents).isdisjoint(sources):
-                outer += ["--dir", str(source.parent), "--ro-bind", str(source), str(source)]
-        return [*outer, "--", *command]
+    def _become_bwrap(self, sources: Collection[Path]) -> tuple[list[str], dict[Path, Path]]:
+        """The start of the command, and the other path at which it finds any of the sources."""
+        bwrap = Path(self._bwrap).resolve()
+        if os.geteuid() != 0:
+            return [str(bwrap)], {}
+        staged = {}
+        if not open_to_everyone([*sources, bwrap]):
+            # With its whole prefix, as a bwrap from conda loads libraries from beside itself.
+            prefix = bwrap.parent.parent
+            staged = {path: Path(f"/tmp/{n}") for n, path in enumerate({*sources, prefix})}
+            bwrap = staged[prefix] / bwrap.relative_to(prefix)
+        plan = {"user": UNPRIVILEGED_ID, "staged": {str(to): str(at) for at, to in staged.items()}}
+        program = str(PROGRAMS / "leave_root.py")
+        return [sys.executable, "-IS", program, json.dumps(plan), str(bwrap)], staged
 
 
 class _NamespaceJail(Jail):

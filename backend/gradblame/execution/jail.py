@@ -65,8 +65,7 @@ class Jail:
                 process.kill()
 
     def close(self) -> None:
-        if self.alive():
-            self.kill()
+        self.kill()
         self.probe.process.wait()
         self.probe.close()
 

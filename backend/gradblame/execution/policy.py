@@ -1,6 +1,7 @@
 """What a sandboxed script may see and use, whichever mechanism enforces it."""
 
 import os
+import resource
 import stat
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ SYSTEM_PATHS = (
     "/sys/devices/system/cpu",
 )
 
+PROGRAMS = Path(__file__).parent / "programs"
+
 OPEN_FILES = 1024
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -53,8 +56,8 @@ class Launch:
         paths = {*map(Path, SYSTEM_PATHS), *self.interpreter.paths}
         return sorted(path for path in paths if path.exists() and paths.isdisjoint(path.parents))
 
-    def environment(self, temporary: Path, packages: Path | None) -> dict[str, str]:
-        import_paths = [packages, *self.interpreter.import_paths, self.variables.get("PYTHONPATH")]
+    def environment(self, temporary: Path, *imports: Path | None) -> dict[str, str]:
+        import_paths = [*imports, *self.interpreter.import_paths, self.variables.get("PYTHONPATH")]
         return {
             "PATH": f"{self.interpreter.executable.parent}:/usr/bin:/bin",
             "HOME": str(temporary),
@@ -70,15 +73,20 @@ class Launch:
         }
 
 
-def resource_limits(settings: SandboxSettings) -> dict[str, int]:
+def resource_limits(settings: SandboxSettings, *, tasks: int | None) -> dict[str, int]:
     """Limits that the kernel holds each process to, under prlimit's names."""
-    return {
+    limits = {
         # RLIMIT_AS would count address space that threads reserve and never use.
         "data": settings.memory_limit,
         "fsize": settings.disk_limit,
         "nofile": OPEN_FILES,
         "core": 0,
+        **({"nproc": tasks} if tasks else {}),
     }
+    for name, value in limits.items():
+        _, ceiling = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))
+        limits[name] = int(value if ceiling == resource.RLIM_INFINITY else min(value, ceiling))
+    return limits
 
 
 def open_to_everyone(paths: Iterable[Path]) -> bool:

@@ -50,17 +50,16 @@ def full_filter() -> bytes:
     return rules.compile()
 
 
-def reduced_filter(*, unix_sockets: bool) -> bytes:
+def reduced_filter() -> bytes:
     """The filter for a process that has no namespaces of its own."""
     rules = _Rules()
-    if unix_sockets:
-        rules.allow_only_sockets(socket.AF_UNIX)
-    else:
-        for call in ("socket", "connect", "bind"):
-            rules.answer(call, errno.EACCES)
-        # One end of a datagram pair could still send to any address.
-        for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
-            rules.answer("socketpair", errno.EACCES, rules.masked(1, 0xF, kind))
+    # Unix sockets too: on most kernels, Landlock lets them reach the desktop's bus or Docker.
+    for call in ("socket", "connect", "bind"):
+        rules.answer(call, errno.EACCES)
+    # One end of a datagram pair could still send to any address.
+    for kind in (socket.SOCK_DGRAM, socket.SOCK_RAW):
+        rules.answer("socketpair", errno.EACCES, rules.masked(1, 0xF, kind))
+    rules.answer("socketpair", errno.EACCES, rules.compare(0, "NE", socket.AF_UNIX))
     for call in IGNORED_WHEN_REDUCED.split():
         rules.answer(call, 0)
     for number in NEW_ATTRIBUTE_CALLS:

@@ -1,0 +1,54 @@
+import pytest
+
+from gradblame.errors import SetupError
+from gradblame.execution import mechanisms, reduced
+from gradblame.execution.sandbox import open_sandbox
+from gradblame.execution.settings import SandboxSettings
+
+
+def chosen(weakest):
+    with open_sandbox(SandboxSettings(), weakest=weakest) as executor:
+        return executor.isolation
+
+
+@pytest.fixture
+def no_bubblewrap(monkeypatch, tmp_path):
+    tmp_path.chmod(0o755)
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+
+def test_strongest_is_taken_whatever_is_allowed():
+    assert chosen("none") == "full"
+
+
+def test_missing_bubblewrap_is_refused_with_the_remedy(no_bubblewrap):
+    with pytest.raises(SetupError, match="sudo apt-get install bubblewrap"):
+        chosen("full")
+
+
+def test_restricted_namespaces_are_refused_with_the_remedy(no_bubblewrap, tmp_path, monkeypatch):
+    (tmp_path / "bin/bwrap").write_text(
+        "#!/bin/sh\necho 'bwrap: setting up uid map: denied' >&2; exit 1"
+    )
+    (tmp_path / "bin/bwrap").chmod(0o755)
+    (tmp_path / "restricted").write_text("1\n")
+    _, blocking, remedy = mechanisms.KERNEL_REMEDIES[0]
+    monkeypatch.setattr(
+        mechanisms, "KERNEL_REMEDIES", [(tmp_path / "restricted", blocking, remedy)]
+    )
+    monkeypatch.setattr(mechanisms, "CONTAINER_MARKS", [])
+    with pytest.raises(SetupError, match=r"(?s)uid map: denied.*bwrap-userns-restrict"):
+        chosen("full")
+
+
+@pytest.mark.skipif(reduced.landlock_version() < 3, reason="this kernel has no usable Landlock")
+def test_reduced_sandbox_only_where_allowed(no_bubblewrap):
+    assert chosen("reduced") == "reduced"
+
+
+def test_no_sandbox_only_where_allowed(no_bubblewrap, monkeypatch):
+    monkeypatch.setattr(reduced, "landlock_version", lambda: 0)
+    with pytest.raises(SetupError, match=r"(?s)bubblewrap.*Landlock enabled"):
+        chosen("reduced")
+    assert chosen("none") == "none"
