@@ -1,73 +1,109 @@
-"""The API's routes and their types. The handlers follow."""
+"""Assembles the routes, and turns every failure into a response with a `detail` string."""
 
-from typing import Annotated, Any
+import logging
 
-from fastapi import FastAPI, File, Form, Response, UploadFile
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp
 
-from gradblame.server import schemas as s
+from gradblame import __version__
+from gradblame.errors import InputError, SetupError
+from gradblame.intake.upload import AmbiguousEntry, TooLarge
+from gradblame.server.guard import Guard
+from gradblame.server.refusals import Refused
+from gradblame.server.routes import (
+    accounts,
+    general,
+    oidc,
+    pages,
+    runs,
+    session,
+    shares,
+    submissions,
+)
+from gradblame.server.schemas import Refusal, storable
+from gradblame.server.services import Services
+from gradblame.server.store.database import UNAVAILABLE
+
+log = logging.getLogger(__name__)
+
+_REFUSALS = {
+    "description": "Refused, with the reason",
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/Refusal"}}},
+}
 
 
 def build_api() -> FastAPI:
-    api = FastAPI(title="gradblame", responses={"4XX": {"model": s.Refusal}})
-
-    def declare(method: str, path: str, model: Any, status: int = 200, body: Any = None) -> None:
-        def handler(data: Any = None) -> Response:
-            raise NotImplementedError
-
-        def bare() -> Response:
-            raise NotImplementedError
-
-        handler.__annotations__["data"] = body
-        api.add_api_route(
-            "/api" + path,
-            handler if body else bare,
-            methods=[method],
-            response_model=model,
-            status_code=status,
-        )
-
-    @api.post("/api/runs", status_code=202)
-    def create_run(
-        file: Annotated[list[UploadFile] | None, File()] = None,
-        entry: Annotated[str | None, Form()] = None,
-        arguments: Annotated[str | None, Form()] = None,
-        environment: Annotated[str | None, Form()] = None,
-        requirements: Annotated[str | None, Form()] = None,
-        interpreter: Annotated[str | None, Form()] = None,
-        title: Annotated[str | None, Form()] = None,
-        rerun: Annotated[bool | None, Form()] = None,
-        fix: Annotated[bool | None, Form()] = None,
-        parent: Annotated[str | None, Form()] = None,
-        parent_share: Annotated[str | None, Form()] = None,
-    ) -> s.Created:
-        raise NotImplementedError
-
-    declare("GET", "/health", s.Health)
-    declare("GET", "/runs", list[s.RunSummary])
-    declare("GET", "/runs/{id}", s.Run)
-    declare("PATCH", "/runs/{id}", None, 204, s.RunChanges)
-    declare("DELETE", "/runs/{id}", None, 204)
-    declare("POST", "/runs/{id}/cancel", None, 204)
-    declare("POST", "/runs/{id}/apply", s.Created, 202, s.FixChoice)
-    declare("GET", "/runs/{id}/events", s.Events)
-    declare("GET", "/runs/{id}/export/{format}", None)
-    declare("GET", "/runs/{id}/share", s.Sharing)
-    declare("POST", "/runs/{id}/share", s.ShareLink, 200, s.ShareOptions)
-    declare("DELETE", "/runs/{id}/share", None, 204)
-    declare("GET", "/shared/{token}", s.SharedRun)
-    declare("GET", "/shared/{token}/export/{format}", None)
-    declare("POST", "/reports", s.Published, 201)
-    declare("GET", "/examples", list[s.Example])
-    declare("GET", "/session", s.Session)
-    declare("POST", "/session", s.Session, 200, s.SignIn)
-    declare("DELETE", "/session", None, 204)
-    declare("POST", "/session/invitation", s.Session, 200, s.Acceptance)
-    declare("GET", "/tokens", list[s.Token])
-    declare("POST", "/tokens", s.NewToken, 201, s.TokenRequest)
-    declare("DELETE", "/tokens/{id}", None, 204)
-    declare("GET", "/invitations", list[s.Invitation])
-    declare("POST", "/invitations", s.NewInvitation, 201, s.InvitationRequest)
-    declare("DELETE", "/invitations/{id}", None, 204)
-    declare("GET", "/members", list[s.Member])
-    declare("DELETE", "/members/{id}", None, 204)
+    """The routes alone, which is enough for the schema."""
+    api = FastAPI(
+        title="gradblame",
+        version=__version__,
+        openapi_url="/api/openapi.json",
+        # Those pages load scripts from another origin.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        responses={"4XX": _REFUSALS},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    api.include_router(general.router, responses={503: {"model": Refusal}})
+    for module in (submissions, runs, shares, session, accounts, oidc, pages):
+        api.include_router(module.router)
     return api
+
+
+def build_app(services: Services) -> ASGIApp:
+    app = build_api()
+    app.state.services = services
+    app.mount("/assets", pages.Assets())
+    oidc.connect_provider(app, services.settings)
+    expected = (Refused, InputError, SetupError, HTTPException, RequestValidationError)
+    # With a handler for Exception, an unexpected error is still raised, and so logged.
+    for kind in (*expected, ClientDisconnect, *UNAVAILABLE, Exception):
+        app.add_exception_handler(kind, _explain)
+    return Guard(app, services.settings)
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    match error:
+        case Refused():
+            return _refusal(error.status, str(error), error.headers)
+        case AmbiguousEntry():
+            return _refusal(422, str(error), candidates=list(error.candidates))
+        case InputError():
+            return _refusal(413 if isinstance(error, TooLarge) else 422, str(error))
+        case RequestValidationError():
+            first = error.errors()[0]
+            field = ".".join(str(part) for part in first["loc"])
+            return _refusal(422, f"The request is not valid at `{field:.200}`: {first['msg']}.")
+        case HTTPException(status_code=404) if _wants_page(request):
+            return pages.page_response(404)
+        case HTTPException():
+            return _refusal(error.status_code, error.detail, dict(error.headers or {}))
+        case ClientDisconnect():
+            return _refusal(400, "The request was cut off.")
+        case SetupError():
+            return _refusal(503, str(error))
+    if isinstance(error, UNAVAILABLE):
+        log.warning("database unavailable", extra={"error": str(error)})
+        return _refusal(503, "The database is not available. Try again.", {"Retry-After": "2"})
+    return _refusal(500, "gradblame itself failed. The server's log has the error.")
+
+
+def _wants_page(request: Request) -> bool:
+    path = request.scope["path"]
+    accepts_html = "text/html" in request.headers.get("accept", "")
+    return accepts_html and not path.startswith(("/api/", "/assets/"))
+
+
+def _refusal(
+    status: int,
+    detail: str,
+    headers: dict[str, str] | None = None,
+    candidates: list[str] | None = None,
+) -> Response:
+    body = Refusal(detail=storable(detail), candidates=candidates)
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers)

@@ -182,10 +182,6 @@ class ShareOptions(Body):
     expires_in_days: Days | None = None
 
 
-class Published(ShareLink):
-    id: str
-
-
 class ExampleFile(Model):
     path: str
     text: str
@@ -264,8 +260,6 @@ class NewToken(Token):
 class InvitationRequest(Body):
     name: Label
     admin: bool = False
-    member: Label | None = None
-    """A member's id, to let someone who has lost their session back into their account."""
     expires_in_days: Days = 7
 
 

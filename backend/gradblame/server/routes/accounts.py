@@ -1,0 +1,60 @@
+"""Personal tokens, and an admin's invitations and members."""
+
+from fastapi import APIRouter, Request
+
+from gradblame.server import schemas
+from gradblame.server.refusals import Conflict
+from gradblame.server.routes.bodies import SmallBodyRoute
+from gradblame.server.routes.context import Admin, Caller, Key, Server, origin
+
+router = APIRouter(prefix="/api", route_class=SmallBodyRoute)
+
+
+@router.get("/tokens")
+def list_tokens(caller: Caller, server: Server) -> list[schemas.Token]:
+    return server.accounts.tokens(caller)
+
+
+@router.post("/tokens", status_code=201)
+def create_token(body: schemas.TokenRequest, caller: Caller, server: Server) -> schemas.NewToken:
+    return server.accounts.add_token(caller, body.name)
+
+
+@router.delete("/tokens/{id}", status_code=204)
+def revoke_token(id: Key, caller: Caller, server: Server) -> None:
+    """Also ends the sessions that were opened with it."""
+    server.accounts.revoke_token(caller, id)
+
+
+@router.get("/invitations")
+def list_invitations(_: Admin, server: Server) -> list[schemas.Invitation]:
+    return server.accounts.invitations()
+
+
+@router.post("/invitations", status_code=201)
+def create_invitation(
+    body: schemas.InvitationRequest, request: Request, admin: Admin, server: Server
+) -> schemas.NewInvitation:
+    if server.isolation != "full":
+        raise Conflict(
+            "This server lacks the full sandbox, so it is for one user only. "
+            "`gradblame doctor` gives the remedy."
+        )
+    invitation, token = server.accounts.invite(admin, body)
+    return schemas.NewInvitation(**invitation.model_dump(), url=f"{origin(request)}/join/{token}")
+
+
+@router.delete("/invitations/{id}", status_code=204)
+def withdraw_invitation(id: Key, _: Admin, server: Server) -> None:
+    server.accounts.withdraw(id)
+
+
+@router.get("/members")
+def list_members(_: Admin, server: Server) -> list[schemas.Member]:
+    return server.accounts.members()
+
+
+@router.delete("/members/{id}", status_code=204)
+def remove_member(id: Key, _: Admin, server: Server) -> None:
+    """Deletes the member's runs, links, tokens, sessions and open invitations."""
+    server.accounts.remove(id)

@@ -1,0 +1,20 @@
+"""Health, and the examples."""
+
+from fastapi import APIRouter
+
+from gradblame.server.examples import load_examples
+from gradblame.server.routes.context import Server
+from gradblame.server.schemas import Example, Health
+
+router = APIRouter(prefix="/api")
+
+
+@router.get("/health")
+def health(server: Server) -> Health:
+    """200 while runs are accepted, and 503 while the database is away."""
+    return Health(workers=len(server.attempts.live_workers()))
+
+
+@router.get("/examples")
+def list_examples() -> list[Example]:
+    return load_examples()

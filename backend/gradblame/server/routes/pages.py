@@ -1,0 +1,82 @@
+"""The page and its files. It loads signed out too, and asks the API for everything private."""
+
+import re
+from html import escape
+from urllib.parse import quote, urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
+
+from gradblame.report.page import ASSET_POLICY, PAGE_FOLDER, render_page
+from gradblame.server.refusals import Refused
+from gradblame.server.routes.context import THROTTLED, Key, Server, set_session_cookie
+from gradblame.server.services import Services
+
+router = APIRouter(include_in_schema=False, dependencies=THROTTLED)
+
+_READ = ["GET", "HEAD"]
+
+
+class Assets(StaticFiles):
+    def __init__(self) -> None:
+        super().__init__(directory=PAGE_FOLDER / "assets", check_dir=False)
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Content-Security-Policy"] = ASSET_POLICY
+        # Each name holds a hash of the file.
+        response.headers["Cache-Control"] = "public, max-age=31536000, immutable"
+        return response
+
+
+@router.api_route("/", methods=_READ)
+@router.api_route("/account", methods=_READ)
+@router.api_route("/runs/{id}", methods=_READ)
+@router.api_route("/join/{token}", methods=_READ)
+def page(request: Request, server: Server) -> Response:
+    return _sign_in(request, server) or page_response()
+
+
+@router.api_route("/s/{token}", methods=_READ)
+def shared_page(token: Key, request: Request, server: Server) -> Response:
+    """With the tags from which a chat program makes its preview."""
+    if redirect := _sign_in(request, server):
+        return redirect
+    try:
+        title, summary = server.shares.headline(token)
+    except Refused as refusal:
+        return page_response(refusal.status)
+    tags = {
+        "og:site_name": "gradblame",
+        "og:type": "website",
+        "og:title": title,
+        "og:description": (summary or "An autograd report with no finding.").replace("`", ""),
+    }
+    head = "".join(f'<meta property="{k}" content="{escape(v)}">' for k, v in tags.items())
+    head += '<meta name="twitter:card" content="summary"><meta name="robots" content="noindex">'
+    return page_response(head=head, title=title)
+
+
+def page_response(status: int = 200, head: str = "", title: str | None = None) -> Response:
+    built = render_page(head)
+    html = built.html
+    if title:
+        tag = f"<title>{escape(title)} · gradblame</title>"
+        html = re.sub("<title>.*?</title>", lambda _: tag, html, count=1)
+    return HTMLResponse(html, status, {"Content-Security-Policy": built.policy})
+
+
+def _sign_in(request: Request, server: Services) -> Response | None:
+    """Trade `?token=` for a cookie, and take it out of the address and the history."""
+    token = request.query_params.get("token")
+    if token is None:
+        return None
+    member = server.accounts.by_token(token)
+    rest = [pair for pair in request.query_params.multi_items() if pair[0] != "token"]
+    query = urlencode(rest if member else [*rest, ("signin_error", "token")])
+    response = RedirectResponse(quote(request.scope["path"]) + (query and f"?{query}"), 303)
+    if member:
+        set_session_cookie(request, response, server.accounts.open_session(member, token))
+    return response

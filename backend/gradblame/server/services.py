@@ -1,0 +1,30 @@
+"""What the routes work with."""
+
+from dataclasses import dataclass
+
+from gradblame.execution.settings import SandboxSettings
+from gradblame.intake.settings import IntakeSettings
+from gradblame.report.model import Isolation
+from gradblame.server.feed import Feed
+from gradblame.server.queue import Queue
+from gradblame.server.settings import ServerSettings
+from gradblame.server.store.accounts import Accounts
+from gradblame.server.store.attempts import Attempts
+from gradblame.server.store.runs import Runs
+from gradblame.server.store.shares import Shares
+from gradblame.server.throttle import Throttle
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: ServerSettings
+    intake: IntakeSettings
+    sandbox: SandboxSettings
+    isolation: Isolation
+    accounts: Accounts
+    runs: Runs
+    shares: Shares
+    attempts: Attempts
+    queue: Queue
+    feed: Feed
+    throttle: Throttle

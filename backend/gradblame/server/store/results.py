@@ -1,0 +1,141 @@
+"""Writes a run's reports and events, within the caller's transaction and its lock on the run."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError
+
+from gradblame import __version__
+from gradblame.intake.project import Project
+from gradblame.report.base import Notice
+from gradblame.report.model import Environment, Outcome, Problem, Report
+from gradblame.report.reading import read_report
+from gradblame.server.schemas import Signal, StatusEvent, storable
+from gradblame.server.store.tables import events, now, projects, reports, runs
+
+Event = tuple[str, BaseModel]
+
+CANCELLED = Problem(cause="cancelled", message="The run was cancelled.")
+
+_OUTCOMES: dict[str, Outcome] = {"cancelled": "cancelled", "limit": "limit_exceeded"}
+
+
+def to_json(model: BaseModel, include: set[str] | None = None) -> bytes:
+    try:
+        return model.model_dump_json(include=include).encode()
+    except PydanticSerializationError:
+        # A script can put half of a surrogate pair into a name or a message.
+        text = json.dumps(model.model_dump(include=include), ensure_ascii=False)
+        return text.encode(errors="replace")
+
+
+@dataclass(frozen=True)
+class PackedReport:
+    """A report made ready for storing, which is too slow to do while holding a lock."""
+
+    body: bytes
+    findings: bytes
+    outcome: Outcome
+    summary: str | None
+    finding_count: int
+
+    @classmethod
+    def of(cls, report: Report) -> Self:
+        findings, problem = report.findings, report.problem
+        summary = findings[0].summary if findings else problem.message if problem else None
+        return cls(
+            body=to_json(report),
+            findings=to_json(report, {"outcome", "findings"}),
+            outcome=report.outcome,
+            summary=summary and storable(summary[:1000]),
+            finding_count=len(findings),
+        )
+
+
+def lock_run(connection: sa.Connection, *conditions: sa.ColumnElement[bool]) -> sa.Row[Any] | None:
+    return connection.execute(sa.select(runs).where(*conditions).with_for_update()).first()
+
+
+def update_run(connection: sa.Connection, run_id: str, **values: object) -> None:
+    connection.execute(sa.update(runs).where(runs.c.id == run_id).values(values))
+
+
+def add_events(connection: sa.Connection, run_id: str, batch: Sequence[Event]) -> int:
+    """Returns the number of the last one."""
+    last: int = connection.execute(
+        sa.update(runs)
+        .where(runs.c.id == run_id)
+        .values(last_event=runs.c.last_event + len(batch))
+        .returning(runs.c.last_event)
+    ).scalar_one()
+    rows = [
+        {"run_id": run_id, "number": number, "name": name, "data": to_json(data).decode()}
+        for number, (name, data) in enumerate(batch, last - len(batch) + 1)
+    ]
+    connection.execute(sa.insert(events), rows)
+    return last
+
+
+def put_report(connection: sa.Connection, run_id: str, report: PackedReport) -> None:
+    revision = add_events(connection, run_id, [("report", Signal())])
+    connection.execute(sa.delete(reports).where(reports.c.run_id == run_id))
+    connection.execute(
+        sa.insert(reports).values(
+            run_id=run_id, revision=revision, findings=report.findings, body=report.body
+        )
+    )
+    update_run(
+        connection,
+        run_id,
+        outcome=report.outcome,
+        summary=report.summary,
+        finding_count=report.finding_count,
+    )
+
+
+def finish(connection: sa.Connection, run_id: str, attempt: int) -> None:
+    """Make the stored report the final one."""
+    update_run(connection, run_id, status="finished", finished_at=now(), worker_id=None)
+    status = StatusEvent(status="finished", attempt=attempt)
+    add_events(connection, run_id, [("status", status), ("end", Signal())])
+
+
+def cut_short(connection: sa.Connection, run_id: str, attempt: int, problem: Problem) -> None:
+    """Finish a run that the pipeline will not, keeping the findings and the output so far."""
+    body = connection.scalar(sa.select(reports.c.body).where(reports.c.run_id == run_id))
+    outcome = _OUTCOMES.get(problem.cause, "internal_error")
+    report = read_report(body) if body else _bare_report(connection, run_id, outcome)
+    if report.findings:
+        report.notices.append(Notice(code="cut_short", message=problem.message))
+    else:
+        report.outcome, report.problem = outcome, problem
+    put_report(connection, run_id, PackedReport.of(report))
+    finish(connection, run_id, attempt)
+
+
+def _bare_report(connection: sa.Connection, run_id: str, outcome: Outcome) -> Report:
+    stored = connection.execute(sa.select(projects.c.project).where(projects.c.run_id == run_id))
+    project = Project.model_validate_json(stored.scalar_one())
+    output: list[str] = []
+    for name, data in connection.execute(
+        sa.select(events.c.name, events.c.data)
+        .where(events.c.run_id == run_id, events.c.name.in_(["status", "output"]))
+        .order_by(events.c.number)
+    ):
+        if name == "status":
+            output.clear()  # Another attempt began.
+        else:
+            output.append(json.loads(data)["text"])
+    return Report(
+        outcome=outcome,
+        output="".join(output),
+        notices=project.notices,
+        entry=project.entry,
+        arguments=project.arguments,
+        sources=project.sources(),
+        environment=Environment(gradblame=__version__),
+    )

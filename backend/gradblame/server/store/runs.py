@@ -1,0 +1,318 @@
+"""Members' runs. Every method that takes a member reaches only that member's runs."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from gradblame.intake.project import Project
+from gradblame.report.finding import Finding
+from gradblame.report.model import Report, Source
+from gradblame.server.refusals import Conflict, NotFound, SignedOut, TooMany
+from gradblame.server.schemas import Inputs, Parent, Run, RunSummary, Status, storable
+from gradblame.server.store import results
+from gradblame.server.store.database import Database
+from gradblame.server.store.tables import events, members, now, projects, reports, runs, shares
+
+# The same words for a run that is someone else's, so that they do not confirm that it exists.
+NO_SUCH_RUN = "There is no such run. It may have been deleted, or belong to someone else."
+
+AnyRow = TypeVar("AnyRow")
+
+
+class Outline(BaseModel):
+    """Stored as JSON, so a new field needs a default."""
+
+    sources: list[Source]
+    inputs: Inputs
+    parent: Parent | None = None
+
+
+@dataclass(frozen=True)
+class Basis:
+    """An earlier run, as the starting point of a new one."""
+
+    parent: Parent
+    project: Project
+    rerun: bool | None = None
+    fix: bool | None = None
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A queued run's claim to a worker."""
+
+    run_id: str
+    attempt: int
+    turn: int
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """The little that an event stream needs in order to tell whether it has news."""
+
+    status: Status
+    attempt: int
+    last_event: int
+    position: int | None
+
+
+def new_id() -> str:
+    return secrets.token_hex(10)
+
+
+def link_is_live() -> sa.ColumnElement[bool]:
+    return sa.or_(shares.c.expires_at.is_(None), shares.c.expires_at > now())
+
+
+def owned(member_id: str, run_id: str) -> sa.ColumnElement[bool]:
+    return sa.and_(runs.c.id == run_id, runs.c.member_id == member_id)
+
+
+def found(row: AnyRow | None) -> AnyRow:
+    if row is None:
+        raise NotFound(NO_SUCH_RUN)
+    return row
+
+
+def stored_findings(data: bytes | None) -> list[Finding] | None:
+    return Report.model_validate_json(data).findings if data else None
+
+
+class Runs:
+    def __init__(self, database: Database, max_queued: int) -> None:
+        self._database = database
+        self._max_queued = max_queued
+
+    def submit(
+        self,
+        member_id: str,
+        project: Project,
+        *,
+        title: str,
+        rerun: bool,
+        fix: bool,
+        basis: Basis | None,
+    ) -> Ticket:
+        run_id = new_id()
+        stored = _stored_project(run_id, project, rerun, fix, basis)
+        with self._database.write() as connection:
+            turn = self._take_turn(connection, member_id)
+            # The parent may have been deleted since it was read.
+            parent = sa.select(runs.c.id).where(runs.c.id == (basis.parent.id if basis else None))
+            connection.execute(
+                sa.insert(runs).values(
+                    id=run_id,
+                    member_id=member_id,
+                    parent_id=connection.scalar(parent.with_for_update(read=True, key_share=True)),
+                    title=title,
+                    entry=storable(project.entry),
+                    status="queued",
+                    turn=turn,
+                    created_at=now(),
+                )
+            )
+            connection.execute(sa.insert(projects), stored)
+        return Ticket(run_id, 0, turn)
+
+    def publish(self, member_id: str, report: Report, title: str) -> str:
+        """Store a report that was made elsewhere, as a finished run."""
+        run_id = new_id()
+        packed = results.PackedReport.of(report)
+        project = Project(
+            entry=report.entry,
+            files={source.path: source.text.encode() for source in report.sources},
+            cells={source.path: source.cells for source in report.sources if source.cells},
+            arguments=report.arguments,
+        )
+        stored = _stored_project(run_id, project, True, True, None)
+        with self._database.write() as connection:
+            _lock_member(connection, member_id)
+            connection.execute(
+                sa.insert(runs).values(
+                    id=run_id,
+                    member_id=member_id,
+                    title=title,
+                    entry=storable(report.entry[:1000]),
+                    status="running",
+                    published=True,
+                    created_at=now(),
+                )
+            )
+            connection.execute(sa.insert(projects), stored)
+            results.put_report(connection, run_id, packed)
+            results.finish(connection, run_id, 0)
+        return run_id
+
+    def _take_turn(self, connection: sa.Connection, member_id: str) -> int:
+        """A member's runs take successive turns, and a newcomer joins the turn being served."""
+        _lock_member(connection, member_id)
+        queued, mine = runs.c.status == "queued", runs.c.member_id == member_id
+        waiting, serving, my_last = connection.execute(
+            sa.select(
+                sa.func.count().filter(queued, mine),
+                sa.func.min(runs.c.turn).filter(queued),
+                sa.func.max(runs.c.turn).filter(mine),
+            ).where(runs.c.status.in_(["queued", "running"]))
+        ).one()
+        if waiting >= self._max_queued:
+            raise TooMany(
+                f"You have {waiting} runs waiting, the most that GRADBLAME_MAX_QUEUED_RUNS allows. "
+                "Wait for one to start, or cancel one.",
+                retry_after=5,
+            )
+        return int(max(serving or 1, (my_last or 0) + 1))
+
+    def search(self, member_id: str, query: str, limit: int, offset: int) -> list[RunSummary]:
+        """Newest first; each word must be in the title, the entry or the summary."""
+        texts = (runs.c.title, runs.c.entry, runs.c.summary)
+        matches = [
+            sa.or_(*(text.icontains(word, autoescape=True) for text in texts))
+            for word in query.split()
+        ]
+        statement = (
+            _summaries()
+            .where(runs.c.member_id == member_id, *matches)
+            .order_by(runs.c.created_at.desc(), runs.c.id)
+        )
+        with self._database.read() as connection:
+            rows = connection.execute(statement.limit(limit).offset(offset))
+            return [RunSummary(**_summary(row)) for row in rows]
+
+    def read(self, member_id: str, run_id: str, link_prefix: str) -> tuple[Run, bytes | None]:
+        """The run without its report, and the report's stored JSON."""
+        statement = (
+            _summaries()
+            .add_columns(projects.c.outline, reports.c.body)
+            .join(projects, projects.c.run_id == runs.c.id)
+            .outerjoin(reports, reports.c.run_id == runs.c.id)
+        )
+        with self._database.read() as connection:
+            row = found(connection.execute(statement.where(owned(member_id, run_id))).first())
+            position = _positions(connection).get(run_id) if row.status == "queued" else None
+        outline = Outline.model_validate_json(row.outline)
+        link = row.token and {"url": link_prefix + row.token, "expires_at": row.expires_at}
+        run = Run(
+            **_summary(row),
+            position=position,
+            sources=outline.sources,
+            inputs=outline.inputs,
+            parent=outline.parent and outline.parent.model_copy(update={"id": row.parent_id}),
+            share=link,
+            report=None,
+        )
+        return run, row.body
+
+    def require(self, member_id: str, run_id: str) -> None:
+        with self._database.read() as connection:
+            found(connection.execute(sa.select(runs.c.id).where(owned(member_id, run_id))).first())
+
+    def basis(self, member_id: str, run_id: str) -> Basis:
+        statement = sa.select(
+            runs.c.title, runs.c.entry, projects.c.project, projects.c.outline, reports.c.findings
+        ).select_from(runs.join(projects).outerjoin(reports))
+        with self._database.read() as connection:
+            row = found(connection.execute(statement.where(owned(member_id, run_id))).first())
+        outline = Outline.model_validate_json(row.outline)
+        parent = Parent(
+            id=run_id,
+            title=row.title or row.entry,
+            sources=outline.sources,
+            findings=stored_findings(row.findings),
+        )
+        project = Project.model_validate_json(row.project)
+        return Basis(parent, project, outline.inputs.rerun, outline.inputs.fix)
+
+    def retitle(self, member_id: str, run_id: str, title: str) -> None:
+        with self._database.write() as connection:
+            found(results.lock_run(connection, owned(member_id, run_id)))
+            results.update_run(connection, run_id, title=title)
+
+    def delete(self, member_id: str, run_id: str) -> None:
+        with self._database.write() as connection:
+            statement = sa.delete(runs).where(owned(member_id, run_id)).returning(runs.c.id)
+            found(connection.execute(statement).first())
+
+    def cancel(self, member_id: str, run_id: str) -> None:
+        with self._database.write() as connection:
+            run = found(results.lock_run(connection, owned(member_id, run_id)))
+            if run.status == "finished" and not run.cancelled:
+                raise Conflict("The run has already finished.")
+            results.update_run(connection, run_id, cancelled=True)
+            if run.status == "queued":
+                results.cut_short(connection, run_id, run.attempt, results.CANCELLED)
+
+    def pulses(self, run_ids: Collection[str]) -> dict[str, Pulse]:
+        statement = sa.select(runs.c.id, runs.c.status, runs.c.attempt, runs.c.last_event)
+        with self._database.read() as connection:
+            rows = connection.execute(statement.where(runs.c.id.in_(run_ids))).all()
+            positions = _positions(connection) if any(r.status == "queued" for r in rows) else {}
+        return {r.id: Pulse(r.status, r.attempt, r.last_event, positions.get(r.id)) for r in rows}
+
+    def events_after(self, run_id: str, number: int) -> list[tuple[int, str, str]]:
+        statement = (
+            sa.select(events.c.number, events.c.name, events.c.data)
+            .where(events.c.run_id == run_id, events.c.number > number)
+            .order_by(events.c.number)
+            .limit(200)
+        )
+        with self._database.read() as connection:
+            return [(row.number, row.name, row.data) for row in connection.execute(statement)]
+
+    def delete_older_than(self, days: float) -> int:
+        """At most a batch, so that the lock is short."""
+        old = sa.select(runs.c.id).where(runs.c.finished_at < now() - timedelta(days=days))
+        with self._database.write() as connection:
+            return connection.execute(sa.delete(runs).where(runs.c.id.in_(old.limit(200)))).rowcount
+
+
+def _lock_member(connection: sa.Connection, member_id: str) -> None:
+    present = sa.select(members.c.id).where(members.c.id == member_id, ~members.c.removed)
+    if connection.scalar(present.with_for_update(key_share=True)) is None:
+        raise SignedOut("You are no longer a member of this server.")
+
+
+def _stored_project(
+    run_id: str, project: Project, rerun: bool, fix: bool, basis: Basis | None
+) -> dict[str, object]:
+    inputs = Inputs(
+        files=list(project.files),
+        arguments=project.arguments,
+        environment=project.environment,
+        requirements=project.requirements,
+        interpreter=project.interpreter,
+        rerun=rerun,
+        fix=fix,
+    )
+    outline = Outline(
+        sources=project.sources(), inputs=inputs, parent=basis.parent if basis else None
+    )
+    # Only an edit of the files, made to a run that had a finding, is a fix to pass a verdict on.
+    original = basis.project if basis and basis.parent.findings else None
+    if original and original.files == project.files:
+        original = None
+    return {
+        "run_id": run_id,
+        "outline": results.to_json(outline),
+        "project": project.model_dump_json().encode(),
+        "original": original and original.model_dump_json().encode(),
+    }
+
+
+def _summaries() -> sa.Select[Any]:
+    live_link = sa.and_(shares.c.run_id == runs.c.id, link_is_live())
+    return sa.select(runs, shares.c.token, shares.c.expires_at).outerjoin(shares, live_link)
+
+
+def _summary(row: sa.Row[Any]) -> dict[str, Any]:
+    return {**row._asdict(), "title": row.title or row.entry, "shared": row.token is not None}
+
+
+def _positions(connection: sa.Connection) -> dict[str, int]:
+    queue = sa.select(runs.c.id).where(runs.c.status == "queued")
+    ordered = connection.scalars(queue.order_by(runs.c.turn, runs.c.created_at))
+    return {run_id: position for position, run_id in enumerate(ordered, 1)}

@@ -1,0 +1,85 @@
+"""Share links. All that leaves here by a link's token has its home-folder paths removed."""
+
+import secrets
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from gradblame.intake.project import Project
+from gradblame.server import exposure
+from gradblame.server.refusals import Expired, NotFound
+from gradblame.server.schemas import Parent, SharedRun, ShareLink
+from gradblame.server.store.database import Database
+from gradblame.server.store.results import lock_run
+from gradblame.server.store.runs import Basis, found, link_is_live, owned, stored_findings
+from gradblame.server.store.tables import now, projects, reports, runs, shares
+
+
+class Shares:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def share(self, member_id: str, run_id: str, days: float | None, prefix: str) -> ShareLink:
+        """A live link keeps its address and takes the new expiry. A dead one is never revived."""
+        expires_at = now() + timedelta(days=days) if days else None
+        this_run = shares.c.run_id == run_id
+        with self._database.write() as connection:
+            found(lock_run(connection, owned(member_id, run_id)))
+            token = connection.scalar(sa.select(shares.c.token).where(this_run, link_is_live()))
+            token = token or secrets.token_urlsafe(24)
+            connection.execute(sa.delete(shares).where(this_run))
+            connection.execute(
+                sa.insert(shares).values(run_id=run_id, token=token, expires_at=expires_at)
+            )
+        return ShareLink(url=prefix + token, expires_at=expires_at)
+
+    def revoke(self, member_id: str, run_id: str) -> None:
+        with self._database.write() as connection:
+            found(lock_run(connection, owned(member_id, run_id)))
+            connection.execute(sa.delete(shares).where(shares.c.run_id == run_id))
+
+    def headline(self, token: str) -> tuple[str, str | None]:
+        """The title and the summary."""
+        row = self._open(token)
+        return _title(row), row.summary and exposure.without_homes(row.summary)
+
+    def read(self, token: str) -> tuple[SharedRun, bytes | None]:
+        """The run without its report, and the report's JSON."""
+        body = sa.func.coalesce(reports.c.public_body, reports.c.body).label("body")
+        ready = reports.c.public_body.is_not(None).label("ready")
+        row = self._open(token, body, ready, reports.c.revision)
+        public = row.body
+        if public and not row.ready and (public := exposure.public_json(row.body)) is not row.body:
+            with self._database.write() as connection:
+                connection.execute(
+                    sa.update(reports)
+                    .where(reports.c.run_id == row.id, reports.c.revision == row.revision)
+                    .values(public_body=public)
+                )
+        return SharedRun(**row._asdict() | {"title": _title(row), "report": None}), public
+
+    def basis(self, token: str) -> Basis:
+        row = self._open(token, projects.c.project, reports.c.findings)
+        project = exposure.public_project(Project.model_validate_json(row.project))
+        findings = stored_findings(row.findings and exposure.public_json(row.findings))
+        parent = Parent(id=None, title=_title(row), sources=project.sources(), findings=findings)
+        return Basis(parent, project)
+
+    def _open(self, token: str, *columns: sa.ColumnElement[Any]) -> sa.Row[Any]:
+        statement = (
+            sa.select(runs, shares.c.expires_at, *columns)
+            .select_from(shares.join(runs).join(projects).outerjoin(reports))
+            .where(shares.c.token == token)
+        )
+        with self._database.read() as connection:
+            row = connection.execute(statement).first()
+        if row is None:
+            raise NotFound("This link does not exist, or has been revoked.")
+        if row.expires_at and row.expires_at <= now():
+            raise Expired("This link has expired.")
+        return row
+
+
+def _title(row: sa.Row[Any]) -> str:
+    return exposure.without_homes(row.title or row.entry)

@@ -1,0 +1,45 @@
+"""What every server and worker does now and then for all: recover runs, and delete old ones."""
+
+import logging
+import time
+
+from gradblame.server.queue import Queue
+from gradblame.server.settings import ServerSettings
+from gradblame.server.store.accounts import forget_expired
+from gradblame.server.store.attempts import Attempts
+from gradblame.server.store.database import Database
+from gradblame.server.store.runs import Runs
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(
+        self,
+        database: Database,
+        runs: Runs,
+        attempts: Attempts,
+        queue: Queue,
+        settings: ServerSettings,
+    ) -> None:
+        self.seconds = settings.worker_timeout / 5
+        self._database = database
+        self._runs = runs
+        self._attempts = attempts
+        self._queue = queue
+        self._settings = settings
+        self._last_round = self._judge_from = time.monotonic()
+
+    def round(self) -> None:
+        tickets = self._attempts.tickets()
+        # After a gap, the database was away or this machine slept, and every heartbeat looks late.
+        if time.monotonic() - self._last_round > self._settings.worker_timeout * 0.7:
+            self._judge_from = time.monotonic() + self._settings.worker_timeout / 2
+        self._last_round = time.monotonic()
+        if time.monotonic() >= self._judge_from:
+            tickets += self._attempts.recover()
+            self._queue.mend(tickets, self._attempts.live_workers())
+        forget_expired(self._database)
+        days = self._settings.retention_days
+        if days and (count := self._runs.delete_older_than(days)):
+            log.info("old runs deleted", extra={"count": count})

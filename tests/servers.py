@@ -1,0 +1,188 @@
+"""Starts real `gradblame serve` and `gradblame worker` processes, and talks to them."""
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+
+PATIENCE = 120
+
+
+def wait_for(condition, what, seconds=PATIENCE):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"Timed out waiting for {what}."
+        time.sleep(0.05)
+    return value
+
+
+def environment(**settings):
+    """This process's environment, with only the given GRADBLAME_ settings."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("GRADBLAME_")}
+    given = {f"GRADBLAME_{k.upper()}": str(v) for k, v in settings.items() if v is not None}
+    return inherited | given
+
+
+def gradblame(*arguments):
+    return [str(Path(sys.executable).with_name("gradblame")), *map(str, arguments)]
+
+
+class Process:
+    """A `gradblame` command whose output goes to a file in `folder`."""
+
+    def __init__(self, folder, command, **settings):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._command = command
+        self._settings = {"data_dir": self.folder / "data", **settings}
+        self.launch()
+
+    def launch(self):
+        self.log_file = self.folder / f"{self._command[0]}-{secrets.token_hex(4)}.log"
+        with self.log_file.open("w") as log:
+            self.process = subprocess.Popen(
+                gradblame(*self._command),
+                env=environment(**self._settings),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def log(self):
+        return self.log_file.read_text()
+
+    def logged(self, event):
+        lines = (line for line in self.log().splitlines(keepends=True) if line.endswith("}\n"))
+        records = (json.loads(line) for line in lines if line.startswith("{"))
+        return [record for record in records if record["event"] == event]
+
+    def await_event(self, event):
+        def seen():
+            assert self.process.poll() is None, self.log()
+            return self.logged(event)
+
+        return wait_for(seen, f"{event!r} in {self.log_file}")[0]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        self.process.send_signal(signal.SIGCONT)
+        try:
+            return self.process.wait(30)
+        finally:
+            self.kill()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Client(httpx.Client):
+    def __init__(self, url, token=None):
+        self.token = token
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        super().__init__(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
+
+    def upload(self, files, **fields):
+        """`files` is a script's text, a case's folder, or contents by path."""
+        if isinstance(files, Path):
+            paths = [path.relative_to(files) for path in sorted(files.rglob("*.py"))]
+            kept = [path for path in paths if path.parts[0] not in ("fixed", "tempting")]
+            files = {path.as_posix(): (files / path).read_bytes() for path in kept}
+        elif not isinstance(files, dict):
+            files = {"script.py": files}
+        parts = [("file", (path, content)) for path, content in files.items()]
+        return self.post("/api/runs", files=parts, data=fields)
+
+    def submit(self, files, **fields):
+        response = self.upload(files, **fields)
+        assert response.status_code == 202, response.text
+        return response.json()["id"]
+
+    def publish(self, report, **query):
+        response = self.post("/api/reports", json=report, params=query)
+        assert response.status_code == 201, response.text
+        return response.json()["id"]
+
+    def run(self, run_id):
+        return self.get(f"/api/runs/{run_id}").raise_for_status().json()
+
+    def events(self, run_id, after=None):
+        """Yields (id or None, name, data) as they come."""
+        headers = {} if after is None else {"Last-Event-ID": str(after)}
+        deadline = time.monotonic() + 3 * PATIENCE
+        with self.stream("GET", f"/api/runs/{run_id}/events", headers=headers) as response:
+            fields = {}
+            for line in response.raise_for_status().iter_lines():
+                assert time.monotonic() < deadline, "The run did not end."
+                if line:
+                    name, _, value = line.partition(": ")
+                    fields[name] = value
+                elif "event" in fields:
+                    number = int(fields["id"]) if "id" in fields else None
+                    yield number, fields["event"], json.loads(fields["data"])
+                    fields = {}
+
+    def finished(self, run_id):
+        """The run, once it has ended."""
+        assert list(self.events(run_id))[-1][1] == "end"
+        return self.run(run_id)
+
+    def invite(self, name, **options):
+        """A new member's client, which holds a personal token."""
+        invitation = self.post("/api/invitations", json={"name": name, **options})
+        token = invitation.raise_for_status().json()["url"].rpartition("/")[2]
+        with Client(self.base_url) as browser:
+            browser.post("/api/session/invitation", json={"token": token}).raise_for_status()
+            made = browser.post("/api/tokens", json={"name": "test"})
+        return Client(self.base_url, made.json()["token"])
+
+
+class Server(Process):
+    """A server on a free port. Each keyword is a setting: `run_timeout=5`, `rerun=False`.
+
+    `url` is its address, `token` is the owner's token, and `client` is signed in with that.
+    """
+
+    def __init__(self, folder, *flags, **settings):
+        defaults = {"token": secrets.token_hex(16), "port": 0, "warm_sandboxes": 0}
+        super().__init__(folder, ["serve", *flags], **defaults | settings)
+        self.token = self._settings["token"]
+        try:
+            self._await_health()
+        except BaseException:
+            self.kill()
+            raise
+
+    def restart(self):
+        """Start again on the same port and data, after `stop` or `kill`."""
+        self.client.close()
+        self.launch()
+        self._await_health()
+
+    def _await_health(self):
+        self._settings["port"] = self.await_event("serving")["port"]
+        self.url = f"http://127.0.0.1:{self._settings['port']}"
+        self.client = Client(self.url, self.token)
+        self.client.get("/api/health").raise_for_status()
+
+    def __exit__(self, *_):
+        self.client.close()
+        self.stop()
+
+
+class Worker(Process):
+    def __init__(self, folder, **settings):
+        super().__init__(folder, ["worker"], **{"warm_sandboxes": 0, **settings})
