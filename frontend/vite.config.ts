@@ -11,6 +11,7 @@ export default defineConfig({
     emptyOutDir: true,
     assetsInlineLimit: (path) => path.endsWith(".woff2") || path.endsWith(".svg"),
     modulePreload: false,
+    cssTarget: ["chrome123", "firefox121", "safari17.5"],
     chunkSizeWarningLimit: 1500,
     reportCompressedSize: false,
     license: { fileName: "licenses.md" },

@@ -34,7 +34,7 @@ def render_page(head: str = "") -> Page:
     """The page for one response. `head` is markup to add to it, already escaped."""
     # CodeMirror writes a style element at run time, and the nonce admits that one alone.
     nonce = secrets.token_urlsafe(16)
-    head = f'<meta name="style-nonce" content="{nonce}">{head}</head>'
+    head = f'<meta name="csp-nonce" content="{nonce}">{head}</head>'
     policy = (
         "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; "
         f"style-src 'self' 'nonce-{nonce}'; img-src 'self' data:; font-src data:; "

@@ -1,0 +1,42 @@
+import { SearchX } from "lucide-react";
+import { useEffect } from "react";
+import { api, sessionEvents, type Api } from "../api/client";
+import { useLoaded } from "../api/useLoaded";
+import { usePath } from "../ui/location";
+import { AccountPage } from "./account/AccountPage";
+import { JoinPage, SignInPage } from "./account/SignIn";
+import { DeadEnd, SessionContext, Waiting } from "./Frame";
+import { RunPage } from "./run/RunPage";
+import { SharedPage } from "./run/SharedPage";
+import { StartPage } from "./start/StartPage";
+import "./App.css";
+
+function Route({ session, onSession }: { session: Api["Session"]; onSession: () => void }) {
+  const path = usePath().replace(/\/$/, "");
+  const [, section, name = ""] = /^\/(runs|s|join)\/([\w-]+)$/.exec(path) ?? [];
+  if (section === "s") return <SharedPage key={name} token={name} onSession={onSession} />;
+  if (section === "join") return <JoinPage token={name} />;
+  if (!session.member) return <SignInPage onSession={onSession} />;
+  if (section === "runs") return <RunPage key={name} id={name} />;
+  if (path === "/account") return <AccountPage member={session.member} />;
+  if (path === "") return <StartPage />;
+  return (
+    <DeadEnd icon={SearchX} title="There is no such page">
+      Check that the whole link was copied.
+    </DeadEnd>
+  );
+}
+
+export function App() {
+  const { value: session, error, reload } = useLoaded(api.session);
+  useEffect(() => {
+    sessionEvents.addEventListener("signed-out", reload);
+    return () => sessionEvents.removeEventListener("signed-out", reload);
+  }, [reload]);
+  if (!session) return <Waiting error={error} />;
+  return (
+    <SessionContext value={session}>
+      <Route session={session} onSession={reload} />
+    </SessionContext>
+  );
+}

@@ -1,0 +1,122 @@
+/** What every served page has around it. */
+
+import { CircleUser, Unplug, type LucideIcon } from "lucide-react";
+import { createContext, use, type ComponentProps, type ReactNode } from "react";
+import type { Api, Refused } from "../api/client";
+import { isPassing } from "../api/useLoaded";
+import { navigate } from "../ui/location";
+import { Message, Spinner } from "../ui/Message";
+import { Logo, TopBar } from "../ui/TopBar";
+
+export const SessionContext = createContext<Api["Session"]>({
+  member: null,
+  oidc: false,
+  server: null,
+});
+
+export function Link({ to, ...anchor }: ComponentProps<"a"> & { to: string }) {
+  return (
+    <a
+      href={to}
+      onClick={(event) => {
+        if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+        event.preventDefault();
+        navigate(to);
+      }}
+      {...anchor}
+    />
+  );
+}
+
+export const openRun = ({ id }: { id: string }) => navigate(`/runs/${id}`);
+
+export function AppBar({ actions, children }: { actions?: ReactNode; children?: ReactNode }) {
+  const { member } = use(SessionContext);
+  const home = (
+    <Link to="/" aria-label="gradblame, start page">
+      <Logo />
+    </Link>
+  );
+  const account = member && (
+    <Link
+      to="/account"
+      className={`icon-button ${actions ? "wide-only" : ""}`}
+      aria-label="Account"
+      title={member.name}
+    >
+      <CircleUser />
+    </Link>
+  );
+  return (
+    <TopBar
+      home={home}
+      actions={
+        <>
+          {actions}
+          {account}
+        </>
+      }
+    >
+      {children}
+    </TopBar>
+  );
+}
+
+export function DeadEnd({
+  icon,
+  title,
+  children,
+}: {
+  icon: LucideIcon;
+  title: string;
+  children: ReactNode;
+}) {
+  return (
+    <>
+      <AppBar />
+      <Message icon={icon} title={title} whole>
+        <p>{children}</p>
+        <Link to="/" className="button">
+          Go to the start page
+        </Link>
+      </Message>
+    </>
+  );
+}
+
+/** Stands in for a page whose data has not come. */
+export function Waiting({ error }: { error?: Refused }) {
+  if (error && !isPassing(error)) {
+    return (
+      <DeadEnd icon={Unplug} title="The server refused">
+        {error.message}
+      </DeadEnd>
+    );
+  }
+  return (
+    <>
+      <AppBar />
+      {error ? (
+        <Message icon={Unplug} title="Connection lost" whole>
+          <p>{error.message} This page keeps trying, and will carry on by itself.</p>
+        </Message>
+      ) : (
+        <main className="message whole" aria-busy aria-label="Loading">
+          <Spinner />
+        </main>
+      )}
+    </>
+  );
+}
+
+export function ConnectionLost() {
+  return (
+    <div className="banner tone-warning" role="status">
+      <Unplug />
+      <span>
+        <strong>Connection lost.</strong> The run is not affected, and this page will catch up when
+        the server answers.
+      </span>
+    </div>
+  );
+}

@@ -1,0 +1,108 @@
+import { Link2, SearchX } from "lucide-react";
+import { use, useState } from "react";
+import { api, type Api } from "../../api/client";
+import { isPassing } from "../../api/useLoaded";
+import { Debugger } from "../../debugger/Debugger";
+import { ExportMenu } from "../../debugger/ExportMenu";
+import { Heading, SandboxLabel } from "../../debugger/Heading";
+import type { Host } from "../../debugger/host";
+import type { Report } from "../../report/types";
+import { Failure, Spinner } from "../../ui/Message";
+import { useAction } from "../../ui/useAction";
+import { AppBar, ConnectionLost, DeadEnd, Link, openRun, SessionContext, Waiting } from "../Frame";
+import { fieldsOf } from "../OptionFields";
+import { describeLive, Running } from "./Running";
+import { ShareDialog } from "./ShareDialog";
+import { useEdit } from "./useEdit";
+import { useLiveRun, type Live } from "./useLiveRun";
+
+interface Props {
+  run: Api["Run"];
+  report: Report;
+  live: Live;
+  lost: boolean;
+}
+
+function Reported({ run, report, live, lost }: Props) {
+  const { id, parent, published } = run;
+  const { server } = use(SessionContext);
+  const [sharing, setSharing] = useState(false);
+  const stopping = useAction();
+  const edit = useEdit({
+    lineage: { parent: id },
+    sources: report.sources,
+    fields: fieldsOf(run),
+    verb: "Edit and rerun",
+  });
+
+  const pending = run.status === "finished" ? undefined : describeLive(run, live);
+  const requiring = (name: string) => [...run.inputs.requirements, name].join("\n");
+  const host: Host = {
+    editing: edit.editing,
+    pending,
+    parent: parent ?? undefined,
+    parentLink: parent?.id ? <Link to={`/runs/${parent.id}`}>{parent.title}</Link> : parent?.title,
+    applyFix: (finding, fix) => api.applyFix(id, { finding, fix }).then(openRun),
+    addPackage: server?.requirements
+      ? (name) => api.createRun([], { parent: id, requirements: requiring(name) }).then(openRun)
+      : undefined,
+  };
+  const actions = (
+    <>
+      {edit.buttons}
+      {!edit.editing && (
+        <>
+          <button className="button" onClick={() => setSharing(true)}>
+            <Link2 /> <span className="wide-only">Share</span>
+          </button>
+          <ExportMenu report={report} textOf={(format) => api.exported(`runs/${id}`, format)} />
+        </>
+      )}
+    </>
+  );
+  return (
+    <>
+      <AppBar actions={actions}>
+        <Heading title={run.title} report={report} />
+        {!published && <SandboxLabel level={report.environment.sandbox} />}
+        {pending && (
+          <span className="actions muted small" role="status">
+            <Spinner />
+            <span className="clip wide-only">{pending}</span>
+            <button className="link clip" onClick={() => stopping.run(() => api.cancel(id))}>
+              Stop
+            </button>
+          </span>
+        )}
+      </AppBar>
+      {lost && <ConnectionLost />}
+      <Failure error={stopping.error} />
+      {edit.overlays}
+      <Debugger report={report} host={host} />
+      {sharing && <ShareDialog id={id} onClose={() => setSharing(false)} />}
+    </>
+  );
+}
+
+export function RunPage({ id }: { id: string }) {
+  const { run, error, live, lost } = useLiveRun(id);
+  if (error?.status === 404) {
+    return (
+      <DeadEnd icon={SearchX} title="There is no such run">
+        It was deleted, or it is someone else's. Runs are private, so ask its owner for a share
+        link.
+      </DeadEnd>
+    );
+  }
+  if (!run || (error && !isPassing(error))) return <Waiting error={error} />;
+  if (run.report) return <Reported run={run} report={run.report} live={live} lost={lost} />;
+  return (
+    <>
+      <AppBar>
+        <Heading title={run.title} report={null} />
+      </AppBar>
+      {lost && <ConnectionLost />}
+      <Running run={run} live={live} />
+    </>
+  );
+}

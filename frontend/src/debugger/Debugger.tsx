@@ -1,0 +1,92 @@
+import { useMemo, useState, type ReactNode } from "react";
+import { compareFindings, diffSources } from "../report/changes";
+import type { Parent, Report } from "../report/types";
+import { Boundary } from "../ui/Message";
+import { Split } from "../ui/Split";
+import type { Comparison } from "./details/Changes";
+import { DetailsPanel, type DetailTab } from "./details/DetailsPanel";
+import { focusOf } from "./focus";
+import { GraphPanel } from "./graph/GraphPanel";
+import { HistoryPanel } from "./history/HistoryPanel";
+import type { Host } from "./host";
+import { replaceSelection, useSelection, type Select } from "./selection";
+import { SourcePanel } from "./source/SourcePanel";
+import { Story } from "./story/Story";
+import "./Debugger.css";
+
+function compare(parent: Parent, report: Report): Comparison {
+  const diffs = diffSources(parent.sources, report.sources);
+  const fates = parent.findings ? compareFindings(parent.findings, report.findings, diffs) : [];
+  // A script that stopped early may never have reached the fault, so nothing is known to be gone.
+  return { diffs, fates: fates.filter(({ fate }) => fate !== "gone" || !report.problem) };
+}
+
+function Workspace({ report, host = {} }: { report: Report; host?: Host }) {
+  const selection = useSelection();
+  const focus = useMemo(() => focusOf(report, selection), [report, selection]);
+  const comparison = useMemo(
+    () => host.parent && compare(host.parent, report),
+    [host.parent, report],
+  );
+  const [tab, setTab] = useState<DetailTab>();
+
+  const select: Select = (picked, options) => {
+    const inspects = picked.node !== undefined || picked.event !== undefined;
+    if (inspects && tab !== "stack") setTab("inspector");
+    replaceSelection({ finding: focus.findingIndex, ...picked }, options);
+  };
+  const props = { report, focus, select };
+  const panel = (name: string, children: ReactNode) => (
+    <section className="panel" aria-label={name}>
+      <Boundary what={`The ${name.toLowerCase()}`} retryOn={focus}>
+        {children}
+      </Boundary>
+    </section>
+  );
+  const source = panel("Source", <SourcePanel {...props} editing={host.editing} />);
+  const details = panel(
+    "Details",
+    <DetailsPanel {...props} host={host} comparison={comparison} tab={tab} onTab={setTab} />,
+  );
+  const history = panel("History", <HistoryPanel {...props} />);
+
+  return (
+    <main className="debugger">
+      <section className="story" aria-label="Story" tabIndex={0}>
+        <Boundary what="The story" retryOn={focus}>
+          <Story
+            {...props}
+            host={host}
+            comparison={comparison}
+            onShowChanges={() => setTab("changes")}
+          />
+        </Boundary>
+      </section>
+      {focus.graph || focus.timeline?.events.length ? (
+        <Split name="upper and lower panels" direction="column" initial={60}>
+          <Split name="source and graph" direction="row" initial={50}>
+            {source}
+            {panel("Graph", <GraphPanel {...props} />)}
+          </Split>
+          <Split name="history and details" direction="row" initial={50}>
+            {history}
+            {details}
+          </Split>
+        </Split>
+      ) : (
+        <Split name="source and details" direction="row" initial={50}>
+          {source}
+          {details}
+        </Split>
+      )}
+    </main>
+  );
+}
+
+export function Debugger(props: { report: Report; host?: Host }) {
+  return (
+    <Boundary what="This report" whole retryOn={props.report}>
+      <Workspace {...props} />
+    </Boundary>
+  );
+}

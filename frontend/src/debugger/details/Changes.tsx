@@ -1,0 +1,48 @@
+import type { compareFindings, Fate, FileDiff } from "../../report/changes";
+import type { Report } from "../../report/types";
+import { Diff } from "../../ui/Diff";
+import { Prose } from "../../ui/Prose";
+import { Section } from "./Facts";
+import { Checks } from "./Verdict";
+
+export interface Comparison {
+  diffs: FileDiff[];
+  fates: ReturnType<typeof compareFindings>;
+}
+
+export const FATES: Record<Fate, { word: string; tone: string }> = {
+  gone: { word: "Gone", tone: "good" },
+  stayed: { word: "Stayed", tone: "warning" },
+  appeared: { word: "New", tone: "error" },
+};
+
+export function Changes({ report, comparison }: { report: Report; comparison?: Comparison }) {
+  const checks = report.verification?.checks ?? [];
+  return (
+    <div className="stack padded">
+      {comparison?.diffs.length === 0 && (
+        <p className="muted">The sources are the same as before.</p>
+      )}
+      {comparison && <Diff files={comparison.diffs} />}
+      {!!comparison?.fates.length && (
+        <Section title="Findings">
+          <ul className="fates">
+            {comparison.fates.map(({ finding, fate }, index) => (
+              <li key={index}>
+                <span className={`pill tone-${FATES[fate].tone}`}>{FATES[fate].word}</span>
+                <p>
+                  <Prose text={finding.summary} />
+                </p>
+              </li>
+            ))}
+          </ul>
+        </Section>
+      )}
+      {checks.length > 0 && (
+        <Section title="Checks on the edit">
+          <Checks checks={checks} />
+        </Section>
+      )}
+    </div>
+  );
+}

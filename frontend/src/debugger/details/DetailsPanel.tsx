@@ -1,0 +1,64 @@
+import { Boundary, Spinner } from "../../ui/Message";
+import { Tabs, type Tab } from "../../ui/Tabs";
+import type { PanelProps } from "../focus";
+import type { Host } from "../host";
+import { Changes, type Comparison } from "./Changes";
+import { Fixes } from "./Fixes";
+import { Inspector } from "./Inspector";
+import { Output } from "./Output";
+import { RunFacts } from "./RunFacts";
+import { Stack } from "./Stack";
+import "./Details.css";
+
+export type DetailTab = "fixes" | "changes" | "inspector" | "stack" | "output" | "run";
+
+interface Props extends PanelProps {
+  host: Host;
+  comparison?: Comparison;
+  /** Undefined until the user picks one. */
+  tab: DetailTab | undefined;
+  onTab: (tab: DetailTab) => void;
+}
+
+function mostUseful({ report, focus, comparison }: Props): DetailTab {
+  if (comparison?.diffs.length && !report.problem) return "changes";
+  if (focus.finding?.fixes.some((fix) => fix.verdict !== "rejected")) return "fixes";
+  return focus.finding || (focus.graph && !report.problem) ? "inspector" : "output";
+}
+
+export function DetailsPanel(props: Props) {
+  const { report, focus, host, comparison, onTab } = props;
+  const count = focus.finding?.fixes.length ?? 0;
+  const fixes = (
+    <>
+      Fixes {count > 0 && <span className="count">{count}</span>} {host.pending && <Spinner />}
+    </>
+  );
+  const offered: [DetailTab, Tab<DetailTab>["label"], unknown][] = [
+    ["fixes", fixes, focus.finding],
+    ["changes", "Changes", comparison ?? report.verification],
+    ["inspector", "Inspector", focus.finding ?? focus.graph ?? focus.timeline],
+    ["stack", "Stack", true],
+    ["output", "Output", true],
+    ["run", "Run", true],
+  ];
+  const tabs = offered.flatMap(([name, label, shown]) => (shown ? [{ name, label }] : []));
+  const current = tabs.find(({ name }) => name === props.tab)?.name ?? mostUseful(props);
+  return (
+    <>
+      <div className="panel-bar">
+        <Tabs label="Details" tabs={tabs} current={current} onChange={onTab} />
+      </div>
+      <div key={current} className="panel-body" role="tabpanel" aria-label={current} tabIndex={0}>
+        <Boundary what="This part" retryOn={focus}>
+          {current === "fixes" && <Fixes {...props} />}
+          {current === "changes" && <Changes report={report} comparison={comparison} />}
+          {current === "inspector" && <Inspector {...props} />}
+          {current === "stack" && <Stack {...props} />}
+          {current === "output" && <Output text={report.output} />}
+          {current === "run" && <RunFacts report={report} />}
+        </Boundary>
+      </div>
+    </>
+  );
+}

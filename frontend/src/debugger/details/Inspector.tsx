@@ -1,0 +1,183 @@
+import { MousePointerClick } from "lucide-react";
+import type { ReactNode } from "react";
+import { describePlace, placeOfStack } from "../../report/places";
+import type { Finding, Layout, Node, Report, Write } from "../../report/types";
+import { describeView, listed } from "../../report/words";
+import { Message } from "../../ui/Message";
+import { Prose } from "../../ui/Prose";
+import type { PanelProps } from "../focus";
+import { leafName } from "../graph/labels";
+import { Facts, Section } from "./Facts";
+import { OverlapMap } from "./OverlapMap";
+
+const MOST_LISTED = 24;
+
+function abridged(names: string[]): string {
+  const more = names.length - MOST_LISTED;
+  return names.slice(0, MOST_LISTED).join(", ") + (more > 0 ? ` and ${more} more` : "");
+}
+
+function layoutRows(layout: Layout | null | undefined): [string, ReactNode][] {
+  if (!layout) return [];
+  return [
+    ["Shape", `${listed(layout.shape)} ${layout.dtype}`],
+    ["Strides", `${listed(layout.strides)}, offset ${layout.offset}`],
+  ];
+}
+
+function versions(saved: number | null, current: number | null): ReactNode {
+  if (saved === null) return current;
+  const now = current === null ? "" : `now ${current}`;
+  return (
+    <>
+      saved {saved}
+      {now && ", "}
+      <span className={current === saved ? undefined : "changed"}>{now}</span>
+    </>
+  );
+}
+
+function whereIs(report: Report, stack: number | null) {
+  const place = placeOfStack(report, stack);
+  return place && describePlace(report, place);
+}
+
+function FindingSections({ finding }: { finding: Finding }) {
+  const { tensor, overlap, evidence, parameters, library } = finding;
+  return (
+    <>
+      {tensor && (
+        <Section title="Tensor">
+          <Facts
+            rows={[
+              ["Name", tensor.name],
+              ...layoutRows(tensor.layout),
+              ["Version", versions(tensor.saved_version, tensor.current_version)],
+            ]}
+          />
+        </Section>
+      )}
+      {overlap && (
+        <Section title="Touched elements">
+          <OverlapMap overlap={overlap} />
+        </Section>
+      )}
+      {evidence.length > 0 && (
+        <Section title="Evidence">
+          <Facts rows={evidence.map(({ label, value }) => [label, <Prose text={value} />])} />
+        </Section>
+      )}
+      {parameters.length > 0 && (
+        <Section title="Parameters harmed">
+          <p className="mono small">{abridged(parameters)}</p>
+        </Section>
+      )}
+      {library && (
+        <Section title="Written by a library">
+          <Facts
+            rows={[
+              ["Library", `${library.name} ${library.version ?? ""}`],
+              ["At", `${library.file}:${library.line}`],
+            ]}
+          />
+        </Section>
+      )}
+    </>
+  );
+}
+
+function WriteSection({ report, write }: { report: Report; write: Write }) {
+  return (
+    <Section title="Write">
+      <Facts
+        rows={[
+          ["Op", write.op ?? "none: the memory changed outside torch"],
+          ["Optimizer", write.optimizer],
+          ["At", whereIs(report, write.stack)],
+          ["Version", `${write.version_before} to ${write.version_after}`],
+          ...layoutRows(report.layouts[write.layout]),
+        ]}
+      />
+    </Section>
+  );
+}
+
+function NodeSections({ report, focus, select, node }: PanelProps & { node: Node }) {
+  const { graph, graphIndex, event, timeline } = focus;
+  const moduleClass = node.module && graph?.modules[node.module];
+  const leaves = node.inputs
+    .flatMap((id) => graph?.nodes[id] ?? [])
+    .filter((input) => input.leaf !== null);
+  const shown = event?.kind === "save" && event.node === focus.node ? event.saved : undefined;
+  return (
+    <>
+      <Section title="Node">
+        <Facts
+          rows={[
+            ["Op", node.name],
+            ["Leaf", node.leaf],
+            [
+              "Module",
+              node.module &&
+                node.module + (typeof moduleClass === "string" ? ` (${moduleClass})` : ""),
+            ],
+            ["At", whereIs(report, node.stack)],
+            ["Step", node.step],
+            ["Output", node.shape && listed(node.shape)],
+            ["Leaves", abridged(leaves.map(leafName))],
+          ]}
+        />
+      </Section>
+      {node.saved.slice(0, MOST_LISTED).map((saved, index) => (
+        <Section key={index} title={`Saved as ${saved.slot}`}>
+          <Facts
+            rows={[
+              ["Name", report.histories.find(({ storage }) => storage === saved.storage)?.name],
+              ...layoutRows(report.layouts[saved.layout]),
+              ["Version", versions(saved.version, saved.current_version)],
+            ]}
+          />
+          {saved !== shown && saved.storage !== timeline?.storage && (
+            <button
+              className="link small"
+              aria-label={`Show the history of ${saved.slot} ${describeView(report.layouts[saved.layout])}`}
+              onClick={() =>
+                select({ graph: graphIndex, node: focus.node, storage: saved.storage })
+              }
+            >
+              Show the history
+            </button>
+          )}
+        </Section>
+      ))}
+    </>
+  );
+}
+
+export function Inspector(props: PanelProps) {
+  const { report, focus } = props;
+  const { event } = focus;
+  const finding = focus.role || focus.node === focus.offender ? focus.finding : undefined;
+  const node = focus.graph?.nodes[focus.node ?? -1];
+  if (!finding && !node && event?.kind !== "write") {
+    return (
+      <Message icon={MousePointerClick} title="Nothing to inspect">
+        <p>Select a node, a write, or a line that made one.</p>
+      </Message>
+    );
+  }
+  return (
+    <div className="inspector padded">
+      {finding && <FindingSections finding={finding} />}
+      {event?.kind === "write" && <WriteSection report={report} write={event.write} />}
+      {node && <NodeSections {...props} node={node} />}
+      {finding?.error && (
+        <div className="whole-row">
+          <Section title="What torch raised">
+            <pre>{finding.error}</pre>
+          </Section>
+        </div>
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,56 @@
+import type { Isolation, Report } from "../../report/types";
+import { grouped } from "../../report/words";
+import { Facts, Section } from "./Facts";
+
+export const ISOLATION: Record<Isolation, { name: string; meaning: string }> = {
+  full: {
+    name: "Full sandbox",
+    meaning: "The script has no network and sees none of the host's files.",
+  },
+  reduced: {
+    name: "Reduced sandbox",
+    meaning:
+      "Landlock and seccomp confine the script, without namespaces. Run only code that you trust.",
+  },
+  none: {
+    name: "No sandbox",
+    meaning: "The script runs with all the rights of the user who started it.",
+  },
+};
+
+export function RunFacts({
+  report: { environment, totals, entry, arguments: words },
+}: {
+  report: Report;
+}) {
+  const packages = Object.entries(environment.packages).filter(([name]) => name !== "torch");
+  return (
+    <div className="inspector padded">
+      <Section title="Environment">
+        <Facts
+          rows={[
+            ["torch", environment.torch],
+            ["Python", environment.python],
+            ...packages,
+            ["gradblame", environment.gradblame],
+            ["Platform", environment.platform],
+            ["Isolation", ISOLATION[environment.sandbox].name],
+          ]}
+        />
+      </Section>
+      <Section title="Run">
+        <Facts
+          rows={[
+            ["Command", [entry, ...words].join(" ")],
+            ["Steps", grouped(totals.steps)],
+            ["Backward calls", grouped(totals.backward_calls)],
+            ["Nodes", grouped(totals.nodes)],
+            ["Writes", grouped(totals.writes)],
+            ["Executions", grouped(totals.executions)],
+            ["Time", `${totals.seconds.toFixed(1)} s`],
+          ]}
+        />
+      </Section>
+    </div>
+  );
+}

@@ -1,0 +1,50 @@
+import { Check, CircleCheck, CircleHelp, CircleX, Minus, TriangleAlert, X } from "lucide-react";
+import type { Verification } from "../../report/types";
+import { VERDICT_NAMES } from "../../report/words";
+import { Prose } from "../../ui/Prose";
+
+const LOOKS = {
+  exact: { tone: "good", Icon: CircleCheck },
+  changes_training: { tone: "warning", Icon: TriangleAlert },
+  rejected: { tone: "error", Icon: CircleX },
+  untested: { tone: "plain", Icon: CircleHelp },
+};
+
+export function Verdict({ verdict }: Pick<Verification, "verdict">) {
+  const { tone, Icon } = LOOKS[verdict];
+  return (
+    <span className={`pill tone-${tone}`}>
+      <Icon />
+      {VERDICT_NAMES[verdict]}
+    </span>
+  );
+}
+
+export function Checks({ checks }: Pick<Verification, "checks">) {
+  return (
+    <ul className="checks">
+      {checks.map(({ name, passed, detail }, index) => {
+        const [Icon, tone, word] =
+          passed === null
+            ? [Minus, "plain", "Not checked"]
+            : passed
+              ? [Check, "good", "Passed"]
+              : [X, "error", "Failed"];
+        return (
+          <li key={index} className={`tone-${tone}`}>
+            <Icon role="img" aria-label={word} />
+            <p>
+              <Prose text={name} />
+              {detail && (
+                <span className="muted">
+                  {" · "}
+                  <Prose text={detail} />
+                </span>
+              )}
+            </p>
+          </li>
+        );
+      })}
+    </ul>
+  );
+}

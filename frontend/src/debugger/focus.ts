@@ -1,0 +1,197 @@
+/** Finds the counterparts of a selection: its line, node, history event and stack. */
+
+import { innermostOwn, samePlace, stackAt, stacksThrough, type Place } from "../report/places";
+import { timelineOf, type HistoryEvent, type Timeline } from "../report/timeline";
+import type { Finding, Frame, Graph, Report, Role } from "../report/types";
+import { sitesOf } from "../report/types";
+import type { Select, Selection } from "./selection";
+
+interface Context {
+  findingIndex: number;
+  finding?: Finding;
+  graphIndex: number;
+  graph?: Graph;
+  /** The finding's node, if it is in this graph. */
+  offender?: number;
+}
+
+interface Target {
+  role?: Role;
+  place?: Place;
+  stack: Frame[];
+  node?: number;
+  timeline?: Timeline;
+  event?: HistoryEvent;
+}
+
+export interface Focus extends Context, Target {
+  selection: Selection;
+  frame?: Frame;
+  /** Every node that the selected line or frame made. */
+  related: Set<number>;
+}
+
+/** What every panel is given. */
+export interface PanelProps {
+  report: Report;
+  focus: Focus;
+  select: Select;
+}
+
+function contextOf(report: Report, selection: Selection): Context {
+  const findingIndex = report.findings[selection.finding ?? 0] ? (selection.finding ?? 0) : 0;
+  const finding = report.findings[findingIndex];
+  const graphIndex =
+    [selection.graph, finding?.node?.graph].find((index) => report.graphs[index ?? -1]) ??
+    report.graphs.length - 1;
+  const graph = report.graphs[graphIndex];
+  const id = finding?.node?.graph === graphIndex ? (finding.node.id ?? -1) : -1;
+  return { findingIndex, finding, graphIndex, graph, offender: graph?.nodes[id] ? id : undefined };
+}
+
+function nodesIn(graph: Graph | undefined, stacks: Set<number>): number[] {
+  const ids: number[] = [];
+  graph?.nodes.forEach((node, id) => {
+    if (node.leaf === null && stacks.has(node.stack ?? -1)) ids.push(id);
+  });
+  return ids;
+}
+
+class Resolver {
+  constructor(
+    private report: Report,
+    private selection: Selection,
+    private context: Context,
+  ) {}
+
+  private timeline(storage: number | null | undefined): Timeline | undefined {
+    if (storage === null || storage === undefined) return undefined;
+    return timelineOf(this.report, storage, this.context.graphIndex, this.context.finding);
+  }
+
+  /** The history to show when the target does not bring its own. */
+  private standingTimeline(): Timeline | undefined {
+    const { finding, graph } = this.context;
+    const chosen = this.selection.storage ?? finding?.tensor?.storage;
+    if (finding || chosen !== undefined) return this.timeline(chosen);
+    const written = new Set(this.report.histories.map((history) => history.storage));
+    const saved = graph?.nodes.findLast((node) => node.saved.some((s) => written.has(s.storage)));
+    const slots = (saved ?? graph?.nodes.find((node) => node.saved.length > 0))?.saved;
+    return this.timeline((slots?.find((s) => written.has(s.storage)) ?? slots?.[0])?.storage);
+  }
+
+  private at(index: number | null | undefined): Pick<Target, "stack" | "place"> {
+    const stack = stackAt(this.report, index);
+    return { stack, place: innermostOwn(stack) };
+  }
+
+  site(role: Role): Target {
+    const { finding, graph, offender } = this.context;
+    const site = finding?.[role] ?? undefined;
+    const timeline = this.timeline(finding?.tensor?.storage);
+    const event = timeline?.events.find((event) => timeline.roles.get(event.key) === role);
+    const own = { needed: graph?.roots[0], carrier: finding?.carrier_edge?.[0] }[role as string];
+    const node = offender !== undefined && graph?.nodes[own ?? -1] ? own : offender;
+    return { role, place: site, stack: site?.stack ?? [], node, timeline, event };
+  }
+
+  node(id: number): Target {
+    const { finding, graph, graphIndex, offender } = this.context;
+    const node = graph?.nodes[id];
+    const wanted = [id === offender ? finding?.tensor?.storage : null, this.selection.storage];
+    const saved =
+      wanted
+        .map((storage) => node?.saved.find((saved) => saved.storage === storage))
+        .find(Boolean) ??
+      node?.saved.find((saved) => saved.version !== saved.current_version) ??
+      node?.saved[0];
+    const timeline = saved ? this.timeline(saved.storage) : this.standingTimeline();
+    const event = timeline?.events.find(
+      (event) => event.kind === "save" && event.graph === graphIndex && event.node === id,
+    );
+    const role = id === offender && finding?.origin ? "origin" : undefined;
+    return { ...this.at(node?.stack), role, node: id, timeline, event };
+  }
+
+  event(timeline: Timeline | undefined, event: HistoryEvent): Target {
+    const role = timeline?.roles.get(event.key);
+    if (role) return this.site(role);
+    const here = event.kind === "save" && event.graph === this.context.graphIndex;
+    return { ...this.at(event.stack), node: here ? event.node : undefined, timeline, event };
+  }
+
+  line(place: Place): Target {
+    const here = sitesOf(this.context.finding).filter(({ site }) => samePlace(site, place));
+    const site = here.find(({ role }) => role === "culprit") ?? here[0];
+    if (site) return this.site(site.role);
+
+    const stacks = stacksThrough(this.report, place);
+    const isHere = (moment: { stack: number | null }) => stacks.has(moment.stack ?? -1);
+    const nodes = this.context.graph?.nodes ?? [];
+    const made = nodesIn(this.context.graph, stacks);
+    const later = (a: number, b: number) =>
+      (nodes[b]?.clock ?? 0) > (nodes[a]?.clock ?? 0) ? b : a;
+    const node = made.length > 0 ? made.reduce(later) : undefined;
+
+    const standing = this.standingTimeline();
+    const writesHere = (timeline?: Timeline) =>
+      timeline?.events.findLast((event) => event.kind === "write" && isHere(event));
+    const written = writesHere(standing)
+      ? standing
+      : this.timeline(this.report.histories.find(({ writes }) => writes.some(isHere))?.storage);
+    const write = writesHere(written);
+    if (write) return { ...this.event(written, write), node, role: undefined, place };
+    if (node !== undefined) return { ...this.node(node), role: undefined, place };
+    const mark = standing?.events.findLast(isHere);
+    return { stack: stackAt(this.report, mark?.stack), timeline: standing, event: mark, place };
+  }
+
+  target(): Target {
+    const { site, node, event: key, file, line, storage } = this.selection;
+    const { finding, graph, offender } = this.context;
+    if (site && finding?.[site]) return this.site(site);
+    if (node !== undefined && graph?.nodes[node]) return this.node(node);
+    if (file !== undefined && line !== undefined) return this.line({ file, line });
+    if (storage !== undefined) {
+      const timeline = this.timeline(storage);
+      const event = timeline?.events.find((event) => event.key === key) ?? timeline?.events[0];
+      if (event) return this.event(timeline, event);
+    }
+    const role = finding?.culprit ? "culprit" : sitesOf(finding)[0]?.role;
+    if (role) return this.site(role);
+    if (offender !== undefined) return this.node(offender);
+    const timeline = this.standingTimeline();
+    const failure = this.report.problem?.site;
+    if (failure) return { place: failure, stack: failure.stack, timeline };
+    return {
+      ...this.at(graph?.stack),
+      node: graph?.nodes[graph.roots[0] ?? -1] && graph.roots[0],
+      timeline,
+    };
+  }
+}
+
+export function focusOf(report: Report, selection: Selection): Focus {
+  const context = contextOf(report, selection);
+  const target = new Resolver(report, selection, context).target();
+  const picked = target.stack[selection.frame ?? -1];
+  // A library's file is not in the report, so the source shows the line that called into it.
+  const place = picked
+    ? innermostOwn(target.stack.slice(0, (selection.frame ?? 0) + 1))
+    : target.place;
+  const broad = place && (picked || selection.line !== undefined);
+  return {
+    ...context,
+    ...target,
+    selection,
+    place,
+    frame: picked ?? target.stack.findLast((frame) => !frame.library && samePlace(frame, place)),
+    related: new Set(broad ? nodesIn(context.graph, stacksThrough(report, place)) : []),
+  };
+}
+
+/** Selects an event of the history on show, in the graph that holds it. */
+export function selectionOfEvent(focus: Focus, event: HistoryEvent): Selection {
+  const graph = event.kind === "save" ? event.graph : focus.graphIndex;
+  return { graph, storage: focus.timeline?.storage, event: event.key };
+}

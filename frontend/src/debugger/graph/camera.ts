@@ -1,0 +1,94 @@
+/** Pan and zoom. The transform is written straight to the SVG, so a drag renders nothing. */
+
+import { select, type Selection } from "d3-selection";
+import { zoom, zoomIdentity, zoomTransform } from "d3-zoom";
+import type { Drawing, PlacedBox, Point } from "./layout";
+
+const MARGIN = 24;
+const SMALLEST_LEGIBLE = 0.8;
+
+export interface Area extends Point {
+  width: number;
+  height: number;
+}
+
+export class Camera {
+  private canvas: Selection<SVGSVGElement, unknown, null, undefined>;
+  private zoom = zoom<SVGSVGElement, unknown>().scaleExtent([0.02, 2.5]).clickDistance(4);
+
+  /** `onMove` is given the part of the drawing that is in view. */
+  constructor(
+    private svg: SVGSVGElement,
+    onMove: (area: Area) => void,
+  ) {
+    this.zoom.on("zoom", ({ transform }) => {
+      svg.querySelector(".world")?.setAttribute("transform", `${transform}`);
+      onMove(this.area());
+    });
+    // On a phone one finger scrolls the page, and two move the graph.
+    this.zoom.filter((event) => !event.button && (event.touches?.length ?? 2) > 1);
+    this.canvas = select(svg).call(this.zoom).on("dblclick.zoom", null);
+  }
+
+  area(): Area {
+    const { x, y, k } = zoomTransform(this.svg);
+    return {
+      x: -x / k,
+      y: -y / k,
+      width: this.svg.clientWidth / k,
+      height: this.svg.clientHeight / k,
+    };
+  }
+
+  centre({ x, y }: Point, scale = zoomTransform(this.svg).k) {
+    const middle = zoomIdentity.translate(this.svg.clientWidth / 2, this.svg.clientHeight / 2);
+    this.canvas.call(this.zoom.transform, middle.scale(scale).translate(-x, -y));
+  }
+
+  panBy({ x, y }: Point) {
+    this.canvas.call(this.zoom.translateBy, x, y);
+  }
+
+  zoomBy(factor: number) {
+    this.canvas.call(this.zoom.scaleBy, factor);
+  }
+
+  private scaleToFit(width: number, height: number) {
+    const { clientWidth, clientHeight } = this.svg;
+    const scale = Math.min(
+      (clientWidth - 2 * MARGIN) / width,
+      (clientHeight - 2 * MARGIN) / height,
+    );
+    return Math.max(0.02, Math.min(1, scale));
+  }
+
+  fit({ width, height }: Drawing) {
+    this.centre({ x: width / 2, y: height / 2 }, this.scaleToFit(width, height));
+  }
+
+  /** Shows the whole drawing if it can be read that way, and else `box` and its `companion`. */
+  open(drawing: Drawing, box: PlacedBox | undefined, companion = box) {
+    if (!box || !companion || this.scaleToFit(drawing.width, drawing.height) >= SMALLEST_LEGIBLE) {
+      return this.fit(drawing);
+    }
+    const left = Math.min(box.x - box.width / 2, companion.x - companion.width / 2);
+    const right = Math.max(box.x + box.width / 2, companion.x + companion.width / 2);
+    const scale = this.scaleToFit(right - left, box.height);
+    const together = scale >= 0.6;
+    const k = together ? Math.min(scale, 0.95) : SMALLEST_LEGIBLE;
+    // Near the top or the bottom of a drawing, exact centring would leave half the panel empty.
+    const half = (this.svg.clientHeight / 2 - MARGIN) / k;
+    const y = Math.max(Math.min(half, drawing.height / 2), Math.min(box.y, drawing.height - half));
+    this.centre({ x: together ? (left + right) / 2 : box.x, y }, k);
+  }
+
+  /** Moves only if `box` is out of view or too small to read. */
+  show(box: PlacedBox) {
+    const { x, y, width, height } = this.area();
+    const inView =
+      Math.abs(box.x - x - width / 2) <= (width - box.width) / 2 &&
+      Math.abs(box.y - y - height / 2) <= (height - box.height) / 2;
+    const { k } = zoomTransform(this.svg);
+    if (!inView) this.centre(box, Math.max(k, SMALLEST_LEGIBLE));
+  }
+}

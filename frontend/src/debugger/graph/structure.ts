@@ -1,0 +1,168 @@
+/**
+ * Finds the steps, module calls and loops in a graph.
+ *
+ * Each is a range of the creation order, so folding one can never make a cycle. A range is only
+ * analysed when it comes into view, in time linear in its length.
+ */
+
+import type { Order } from "./order";
+
+export interface Item {
+  kind: "node" | "module" | "step" | "iteration" | "loop" | "span" | "graph";
+  /** Positions in the order; `to` is exclusive. */
+  from: number;
+  to: number;
+  /** How many components of their module path all the nodes share. */
+  depth: number;
+  /** For a module: its path. */
+  module?: string;
+  /** For a step or an iteration: which one, from 1. */
+  number?: number;
+  parts?: Item[];
+  /** What this folds back into. */
+  parent?: Item;
+}
+
+const FEWEST_ITERATIONS = 3;
+const SMALLEST_LOOP = 8;
+
+/** Cuts an item wherever the value at a position differs from the one before. */
+function runsOf<Value>({ from, to }: Item, valueAt: (position: number) => Value) {
+  const runs: { from: number; to: number; value: Value }[] = [];
+  for (let position = from; position < to; position++) {
+    const [value, last] = [valueAt(position), runs.at(-1)];
+    if (last && last.value === value) last.to++;
+    else runs.push({ from: position, to: position + 1, value });
+  }
+  return runs;
+}
+
+const nodeAt = (position: number, depth: number): Item => ({
+  kind: "node",
+  from: position,
+  to: position + 1,
+  depth,
+});
+
+/** Joins neighbouring items into one. */
+export function joined(kind: Item["kind"], parts: Item[], depth: number): Item {
+  const [first, last] = [parts[0] as Item, parts.at(-1) as Item];
+  return parts.length === 1 ? first : { kind, from: first.from, to: last.to, depth, parts };
+}
+
+function steps(order: Order, item: Item): Item[] {
+  let step: number | undefined;
+  const runs = runsOf(item, (position) => (step = order.nodes[position]?.step ?? step));
+  return runs.map(({ from, to, value }) =>
+    to - from === 1 ? nodeAt(from, 0) : { kind: "step", from, to, depth: 0, number: value },
+  );
+}
+
+function moduleCalls(order: Order, item: Item): Item[] {
+  const depth = item.depth + 1;
+  const prefixes = new Map<string | null | undefined, string>();
+  const prefixAt = (position: number) => {
+    const path = order.nodes[position]?.module;
+    if (!prefixes.has(path)) {
+      const components = path?.split(".") ?? [];
+      prefixes.set(path, components.length < depth ? "" : components.slice(0, depth).join("."));
+    }
+    return prefixes.get(path);
+  };
+  const units: Item[] = [];
+  for (const { from, to, value: module } of runsOf(item, prefixAt)) {
+    if (module && to - from > 1) units.push({ kind: "module", from, to, depth, module });
+    else
+      for (let position = from; position < to; position++) units.push(nodeAt(position, item.depth));
+  }
+  return units;
+}
+
+interface Recurrence {
+  first: number;
+  last: number;
+  count: number;
+}
+
+/** For each unit, where the same op from the same stack, or the same kind of layer, occurs. */
+function recurrences(order: Order, units: Item[]): Recurrence[] {
+  const seen = new Map<string, Map<number, Recurrence>>();
+  return units.map(({ module, from }, index) => {
+    const node = order.nodes[from];
+    const name = module
+      ? `${module.replace(/\d+$/, "")} ${order.graph.modules[module]}`
+      : (node?.name ?? "");
+    const stack = module ? -1 : (node?.stack ?? -1);
+    let byStack = seen.get(name);
+    if (!byStack) seen.set(name, (byStack = new Map<number, Recurrence>()));
+    let recurrence = byStack.get(stack);
+    if (!recurrence) byStack.set(stack, (recurrence = { first: index, last: index, count: 0 }));
+    recurrence.last = index;
+    recurrence.count++;
+    return recurrence;
+  });
+}
+
+/**
+ * Cuts units `first` to `last` into iterations, at the rarest unit that recurs all along them: that
+ * one belongs to the outermost loop. The cuts are measured from the end, because a first iteration
+ * often lacks the nodes of inputs that need no gradient yet.
+ */
+function loopOf(
+  units: Item[],
+  recurring: Recurrence[],
+  first: number,
+  last: number,
+  depth: number,
+) {
+  let anchor: Recurrence | undefined;
+  for (const candidate of new Set(recurring.slice(first, last + 1))) {
+    const { count } = candidate;
+    const reach = ((candidate.last - candidate.first) * count) / (count - 1);
+    const spread = count >= FEWEST_ITERATIONS && reach >= 0.75 * (last - first);
+    if (spread && candidate.first >= first && candidate.last <= last) {
+      if (!anchor || count < anchor.count) anchor = candidate;
+    }
+  }
+  if (!anchor) return undefined;
+  const hits: number[] = [];
+  for (let index = first; index <= last; index++) if (recurring[index] === anchor) hits.push(index);
+  const tail = last - anchor.last;
+  let from = (units[first] as Item).from;
+  const iterations = hits.map((hit, index): Item => {
+    const end = Math.min(hit + tail, (hits[index + 1] ?? Infinity) - 1);
+    const iteration = { from, to: (units[end] as Item).to, depth, number: index + 1 };
+    from = iteration.to;
+    return { kind: "iteration", ...iteration };
+  });
+  return joined("loop", iterations, depth);
+}
+
+function withLoops(order: Order, units: Item[], depth: number): Item[] {
+  const recurring = recurrences(order, units);
+  const parts: Item[] = [];
+  for (let first = 0, last = 0; first < units.length; first = ++last) {
+    for (let index = first; index <= last; index++) {
+      const { count, last: end } = recurring[index] as Recurrence;
+      if (count >= FEWEST_ITERATIONS) last = Math.max(last, end);
+    }
+    const size = (units[last] as Item).to - (units[first] as Item).from;
+    const loop =
+      last > first && size >= SMALLEST_LOOP && loopOf(units, recurring, first, last, depth);
+    if (loop) parts.push(loop);
+    else for (let index = first; index <= last; index++) parts.push(units[index] as Item);
+  }
+  return parts;
+}
+
+/** What an item unfolds into. */
+export function partsOf(order: Order, item: Item): Item[] {
+  if (item.parts) return item.parts;
+  const inSteps = item.kind === "graph" ? steps(order, item) : [];
+  if (inSteps.length > 1) {
+    const latest = inSteps.splice(-1);
+    item.parts =
+      inSteps.length > 2 ? [joined("span", inSteps, 0), ...latest] : [...inSteps, ...latest];
+  } else item.parts = withLoops(order, moduleCalls(order, item), item.depth);
+  return item.parts;
+}

@@ -1,0 +1,120 @@
+import { ChevronLeft, ChevronRight, History } from "lucide-react";
+import { useMemo } from "react";
+import { describePlace, placeOfStack } from "../../report/places";
+import type { Timeline } from "../../report/timeline";
+import type { Report } from "../../report/types";
+import { counted, describeView, grouped } from "../../report/words";
+import { IconButton } from "../../ui/buttons";
+import { Message } from "../../ui/Message";
+import { Prose } from "../../ui/Prose";
+import { selectionOfEvent, type PanelProps } from "../focus";
+import { describeEvent, Glyph, Lanes } from "./Lanes";
+import "./History.css";
+
+const MOST_CHOICES = 300;
+
+function nameOf(report: Report, { name, events }: Timeline): string {
+  const first = events.find((event) => event.kind !== "mark");
+  const layout =
+    first && report.layouts[(first.kind === "save" ? first.saved : first.write).layout];
+  return name ?? `tensor ${layout ? describeView(layout) : ""}`;
+}
+
+function TensorPicker({ report, focus, select, timeline }: PanelProps & { timeline: Timeline }) {
+  const named = useMemo(
+    () => report.histories.filter(({ name }) => name).slice(0, MOST_CHOICES),
+    [report],
+  );
+  const choices = new Map(named.map(({ storage, name }) => [storage, name]));
+  choices.set(timeline.storage, nameOf(report, timeline));
+  return (
+    <select
+      className="tensor-picker mono"
+      aria-label="Tensor"
+      value={timeline.storage}
+      onChange={(event) =>
+        select({ graph: focus.selection.graph, storage: Number(event.target.value) })
+      }
+    >
+      {[...choices].map(([storage, name]) => (
+        <option key={storage} value={storage}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function HistoryPanel(props: PanelProps) {
+  const { report, focus, select } = props;
+  const { timeline, event } = focus;
+  if (!timeline?.events.length) {
+    return (
+      <>
+        <div className="panel-bar">
+          <h2 className="caption">History</h2>
+        </div>
+        <Message icon={History} title="No tensor selected">
+          <p>
+            Select a node that saved a tensor, or a line that writes to one, to see its versions.
+          </p>
+        </Message>
+      </>
+    );
+  }
+
+  const { events, droppedWrites } = timeline;
+  const index = event ? events.indexOf(event) : -1;
+  function go(to: number, replace = true) {
+    const next = events[Math.max(0, Math.min(events.length - 1, to))];
+    if (next) select(selectionOfEvent(focus, next), { replace });
+  }
+  const place = event && placeOfStack(report, event.stack);
+  const context = [
+    place && describePlace(report, place),
+    event?.step && `step ${grouped(event.step)}`,
+  ];
+
+  return (
+    <>
+      <div className="panel-bar">
+        <h2 className="caption">History</h2>
+        <TensorPicker {...props} timeline={timeline} />
+        <span className="grow" />
+        <span className="history-legend wide-only" aria-hidden>
+          <Glyph kind="save" /> save <Glyph kind="write" /> write <Glyph kind="backward" /> backward
+          <Glyph kind="optimizer_step" /> step
+        </span>
+        <IconButton
+          icon={ChevronLeft}
+          label="Previous event"
+          disabled={index <= 0}
+          onClick={() => go(index - 1)}
+        />
+        <IconButton
+          icon={ChevronRight}
+          label="Next event"
+          disabled={index === events.length - 1}
+          onClick={() => go(index + 1)}
+        />
+      </div>
+      <Lanes report={report} timeline={timeline} index={index} onGo={go} />
+      <p className="history-caption" aria-live="polite">
+        <span className="grow">
+          {event ? (
+            <Prose text={describeEvent(report, event)} />
+          ) : (
+            "Select an event, then step with the arrow keys."
+          )}
+          <span className="muted">{context.map((part) => (part ? ` · ${part}` : ""))}</span>
+        </span>
+        <span className="muted">
+          {event
+            ? `${grouped(index + 1)} of ${grouped(events.length)}`
+            : counted(events.length, "event")}
+          {droppedWrites > 0 && ` · ${counted(droppedWrites, "write")} not kept`}
+        </span>
+      </p>
+    </>
+  );
+}

@@ -1,0 +1,102 @@
+import { FileX } from "lucide-react";
+import { useState } from "react";
+import { sourceOf } from "../../report/places";
+import { sitesOf } from "../../report/types";
+import { roleTitle, shortened } from "../../report/words";
+import { Badge } from "../../ui/Badge";
+import { Message } from "../../ui/Message";
+import { Tabs } from "../../ui/Tabs";
+import type { PanelProps } from "../focus";
+import type { Editing } from "../host";
+import type { Annotation } from "./annotations";
+import { SourceView } from "./SourceView";
+import "./Source.css";
+
+const LONGEST_PROBLEM = 200;
+
+function annotationsOf({ report, focus: { finding } }: PanelProps): Annotation[] {
+  const annotations: Annotation[] = sitesOf(finding).map(
+    ({ role, site: { file, line, span, label } }) => {
+      return { role, file, line, span, label: label || roleTitle(finding, role) };
+    },
+  );
+  if (report.problem?.site) {
+    const { file, line, span, label } = report.problem.site;
+    annotations.push({
+      file,
+      line,
+      span,
+      label: label || shortened(report.problem.message, LONGEST_PROBLEM),
+    });
+  }
+  return annotations;
+}
+
+export function SourcePanel({ editing, ...props }: PanelProps & { editing?: Editing }) {
+  const { report, focus, select } = props;
+  const { place, selection } = focus;
+  const annotations = annotationsOf(props);
+  // A tab that the user picked gives way to the next selection.
+  const [picked, setPicked] = useState({ path: "", selection });
+  const paths = [picked.selection === selection ? picked.path : "", place?.file, report.entry];
+  const source =
+    paths.map((path) => sourceOf(report, path ?? "")).find(Boolean) ?? report.sources[0];
+
+  const rank = (path: string) =>
+    annotations.some(({ file }) => file === path) ? 0 : path === report.entry ? 1 : 2;
+  const tabs = report.sources
+    .toSorted((a, b) => rank(a.path) - rank(b.path))
+    .map(({ path, text }) => ({
+      name: path,
+      label: (
+        <>
+          {path}
+          {(editing?.drafts.get(path) ?? text) !== text && <span className="muted">(edited)</span>}
+          {annotations.map(
+            ({ file, role }) => file === path && role && <Badge key={role} role={role} />,
+          )}
+        </>
+      ),
+    }));
+
+  if (!source) {
+    return (
+      <Message icon={FileX} title="No source">
+        <p>This report holds no source files.</p>
+      </Message>
+    );
+  }
+  const { path } = source;
+  return (
+    <>
+      <div className="panel-bar">
+        <Tabs
+          label="Files"
+          tabs={tabs}
+          current={path}
+          onChange={(path) => setPicked({ path, selection })}
+        />
+        <span className="grow" />
+        {editing && <span className="pill tone-info">Editing</span>}
+      </div>
+      <SourceView
+        key={`${editing ? "edit" : source.text.length} ${path}`}
+        source={source}
+        annotations={annotations.filter(({ file }) => file === path)}
+        selected={
+          place?.file === path ? { file: path, line: place.line, span: place.span } : undefined
+        }
+        edit={
+          editing && {
+            text: editing.drafts.get(path) ?? source.text,
+            onChange: (text) => editing.onChange(path, text),
+          }
+        }
+        onLine={(line, replace) =>
+          select({ graph: selection.graph, file: path, line }, { replace })
+        }
+        onSite={(site) => select({ site })}
+      />
+    </>
+  );
+}

@@ -1,0 +1,142 @@
+import { EditorView, lineNumbers } from "@codemirror/view";
+import { useEffectEvent, useLayoutEffect, useRef, useState, type MouseEvent } from "react";
+import type { Place } from "../../report/places";
+import type { Role, Source } from "../../report/types";
+import { pythonEditor } from "../../ui/editor";
+import { decorate, decorations, gapsBetween, setDecorations, type Annotation } from "./annotations";
+
+const [LINE_HEIGHT, LABEL_HEIGHT] = [21, 24];
+
+interface Props {
+  source: Source;
+  annotations: Annotation[];
+  selected?: Place;
+  /** Given only while editing, with the text to start from. */
+  edit?: { text: string; onChange: (text: string) => void };
+  onLine?: (line: number, byKeyboard: boolean) => void;
+  onSite?: (role: Role) => void;
+}
+
+/** Brings `line` into view, along with all the `others` if they fit. */
+function scrollTo(view: EditorView, line: number, others: number[]) {
+  const exists = (number: number) => number >= 1 && number <= view.state.doc.lines;
+  if (!exists(line)) return;
+  const blockOf = (number: number) => view.lineBlockAt(view.state.doc.line(number).from);
+  view.requestMeasure({
+    read: () => {
+      const { scrollTop, clientHeight } = view.scrollDOM;
+      const all = [line, ...others].filter(exists).map(blockOf);
+      const span = {
+        top: Math.min(...all.map((b) => b.top)),
+        bottom: Math.max(...all.map((b) => b.bottom)),
+      };
+      const { top, bottom } = span.bottom - span.top <= clientHeight ? span : blockOf(line);
+      const [from, to] = [top + view.documentPadding.top, bottom + view.documentPadding.top];
+      const inView = from >= scrollTop && to <= scrollTop + clientHeight;
+      return inView ? scrollTop : (from + to - clientHeight) / 2;
+    },
+    write: (scrollTop) => (view.scrollDOM.scrollTop = scrollTop),
+  });
+}
+
+/** One file. Give it a new key for another file, and to start or stop editing. */
+export function SourceView({ source, annotations, selected, edit, onLine, onSite }: Props) {
+  const host = useRef<HTMLDivElement>(null);
+  const editor = useRef<EditorView>(null);
+  const [opened, setOpened] = useState<number[]>([]);
+  const [height, setHeight] = useState(0);
+  const [original] = useState(() => !edit || edit.text === source.text);
+
+  const lines = annotations.map(({ line }) => line);
+  const needed =
+    (Math.max(...lines) - Math.min(...lines) + 1) * LINE_HEIGHT + lines.length * LABEL_HEIGHT;
+  const gaps =
+    edit || needed <= height ? [] : gapsBetween(lines).filter(([first]) => !opened.includes(first));
+  const hiding = gaps.find(
+    ([first, last]) => selected && first <= selected.line && selected.line <= last,
+  );
+  if (hiding) setOpened([...opened, hiding[0]]);
+
+  const changed = useEffectEvent((text: string) => edit?.onChange(text));
+  const moved = useEffectEvent(
+    (line: number, byKeyboard: boolean) => edit || onLine?.(line, byKeyboard),
+  );
+  const create = useEffectEvent((parent: HTMLElement) => {
+    const numberOf = (line: number) => {
+      const cell = edit ? undefined : source.cells.findLast((cell) => cell.first_line <= line);
+      return `${line - (cell?.first_line ?? 1) + 1}`;
+    };
+    const view = new EditorView({
+      parent,
+      doc: edit?.text ?? source.text,
+      extensions: [
+        pythonEditor(`Source of ${source.path}`, edit && ((text) => changed(text))),
+        decorations,
+        lineNumbers({
+          formatNumber: numberOf,
+          domEventHandlers: {
+            click: (view, line) => {
+              moved(view.state.doc.lineAt(line.from).number, false);
+              return true;
+            },
+          },
+        }),
+        EditorView.updateListener.of(({ transactions, state }) => {
+          const move = transactions.find((transaction) => transaction.isUserEvent("select"));
+          if (!move || !state.selection.main.empty) return;
+          moved(
+            state.doc.lineAt(state.selection.main.head).number,
+            !move.isUserEvent("select.pointer"),
+          );
+        }),
+      ],
+    });
+    if (edit) view.focus();
+    return view;
+  });
+
+  useLayoutEffect(() => {
+    const parent = host.current as HTMLElement;
+    const view = (editor.current = create(parent));
+    const resizing = new ResizeObserver(() => setHeight(parent.clientHeight));
+    resizing.observe(parent);
+    return () => {
+      resizing.disconnect();
+      view.destroy();
+    };
+  }, []);
+
+  // Compared as text, since a report that improves brings equal copies of all of these.
+  const marking = JSON.stringify({ annotations, selected, gaps, cells: source.cells });
+  const editing = !!edit;
+  const drawn = useRef(false);
+  useLayoutEffect(() => {
+    const view = editor.current;
+    if (!view || !original || (editing && drawn.current)) return;
+    drawn.current = true;
+    view.dispatch({ effects: setDecorations.of(decorate(view.state.doc, JSON.parse(marking))) });
+  }, [marking, original, editing]);
+
+  const line = selected?.line ?? lines[0];
+  const follow = useEffectEvent(() => {
+    const view = editor.current;
+    if (!view || line === undefined || line < 1 || line > view.state.doc.lines) return;
+    if (view.state.doc.lineAt(view.state.selection.main.head).number !== line) {
+      const { from, text } = view.state.doc.line(line);
+      view.dispatch({ selection: { anchor: from + text.length - text.trimStart().length } });
+    }
+    scrollTo(view, line, lines.includes(line) ? lines : []);
+  });
+  useLayoutEffect(() => follow(), [line, height]);
+
+  function click({ target }: MouseEvent) {
+    const { gap, site } =
+      (target as Element).closest<HTMLElement>("[data-gap], [data-site]")?.dataset ?? {};
+    if (gap) setOpened([...opened, Number(gap)]);
+    if (site && !edit) onSite?.(site as Role);
+  }
+
+  return (
+    <div ref={host} className={edit ? "editor source" : "editor source reading"} onClick={click} />
+  );
+}

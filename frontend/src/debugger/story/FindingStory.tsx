@@ -1,0 +1,117 @@
+import { Lightbulb } from "lucide-react";
+import { describePlace, extentOnLine, lineText } from "../../report/places";
+import { ROLES, type Finding, type Report, type Role, type Site } from "../../report/types";
+import { grouped, KIND_NAMES, roleTitle } from "../../report/words";
+import { Badge } from "../../ui/Badge";
+import { Prose } from "../../ui/Prose";
+import type { PanelProps } from "../focus";
+
+function Excerpt({ report, site }: { report: Report; site: Site }) {
+  const text = lineText(report, site);
+  if (!text?.trim()) return null;
+  const [from, to] = extentOnLine(text, site);
+  return (
+    <code className="site-code">
+      {text.slice(0, from).trimStart()}
+      <u>{text.slice(from, to)}</u>
+      {text.slice(to)}
+    </code>
+  );
+}
+
+function SiteCard({
+  report,
+  focus,
+  select,
+  finding,
+  role,
+}: PanelProps & { finding: Finding; role: Role }) {
+  const [site, reason] = [finding[role], finding.unknown[role]];
+  if (!site && !reason) return null;
+  const heading = (
+    <>
+      <Badge role={role} />
+      <strong>{roleTitle(finding, role)}</strong>
+    </>
+  );
+  if (!site) {
+    return (
+      <li className={`site-card unknown role-${role}`}>
+        <span className="site-heading">
+          {heading} <span>not known</span>
+        </span>
+        <p className="muted small">
+          <Prose text={reason ?? ""} />
+        </p>
+      </li>
+    );
+  }
+  const steps = new Set(ROLES.map((other) => finding[other]?.step ?? site.step));
+  const tellsStep = site.step !== null && (site.step > 1 || steps.size > 1);
+  return (
+    <li>
+      <button
+        className={`site-card role-${role}`}
+        aria-pressed={focus.role === role}
+        onClick={() => select({ site: role })}
+      >
+        <span className="site-heading">
+          {heading}
+          <span className="clip grow">{describePlace(report, site)}</span>
+          {tellsStep && <span>step {grouped(site.step ?? 1)}</span>}
+        </span>
+        <Excerpt report={report} site={site} />
+      </button>
+    </li>
+  );
+}
+
+export function FindingStory(props: PanelProps & { finding: Finding }) {
+  const { finding } = props;
+  const { kind, summary, count, rank, library, explanation, advice } = finding;
+  const tags = [
+    count > 1 && `${grouped(count)} times`,
+    rank !== null && `rank ${rank}`,
+    library && `in ${library.name} ${library.version ?? ""}`,
+  ];
+  return (
+    <>
+      <div className="headline">
+        <h1>
+          <Prose text={summary} />
+        </h1>
+        <div className="actions wrap">
+          {tags.map(
+            (tag) =>
+              tag && (
+                <span key={tag} className="pill tone-plain">
+                  {tag}
+                </span>
+              ),
+          )}
+          <span className="pill tone-error">{KIND_NAMES[kind]}</span>
+        </div>
+      </div>
+      <ol className="site-cards" aria-label="Sites">
+        {ROLES.map((role) => (
+          <SiteCard key={role} {...props} role={role} />
+        ))}
+      </ol>
+      <div className="reasons">
+        {explanation.length > 0 && (
+          <p>
+            <Prose text={explanation.join(" ")} />
+          </p>
+        )}
+        {advice.length > 0 && (
+          <div className="advice">
+            <Lightbulb role="img" aria-label="What to try" />
+            <p>
+              <Prose text={advice.join(" ")} />
+            </p>
+          </div>
+        )}
+      </div>
+    </>
+  );
+}

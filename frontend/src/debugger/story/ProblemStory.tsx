@@ -1,0 +1,110 @@
+import { Ban, CircleAlert, Gauge, PackagePlus } from "lucide-react";
+import { describePlace } from "../../report/places";
+import type { Problem, Report } from "../../report/types";
+import { Failure, Note } from "../../ui/Message";
+import { Prose } from "../../ui/Prose";
+import { useAction } from "../../ui/useAction";
+import type { PanelProps } from "../focus";
+import type { Host } from "../host";
+
+const CAUSES: Record<Problem["cause"], string> = {
+  syntax_error: "The script has a syntax error",
+  missing_module: "A module is missing",
+  missing_file: "A file is missing",
+  network_blocked: "The script needs the network",
+  exception: "The script raised an error",
+  exit_status: "The script exited with an error",
+  crash: "The interpreter crashed",
+  limit: "The run reached a limit",
+  cancelled: "The run was cancelled",
+  environment: "The environment could not be built",
+  unsupported_torch: "This release of torch is not supported",
+  internal: "gradblame itself failed",
+};
+
+const CAUSES_OF_OUTCOMES: Partial<Record<Report["outcome"], Problem["cause"]>> = {
+  script_error: "exception",
+  limit_exceeded: "limit",
+  cancelled: "cancelled",
+  internal_error: "internal",
+};
+
+export const causeOf = (report: Report) =>
+  report.problem?.cause ?? CAUSES_OF_OUTCOMES[report.outcome];
+
+function Remedy({ problem, host: { addPackage } }: { problem: Problem; host: Host }) {
+  const { busy, error, run } = useAction();
+  const { advice, setting, message, package: name } = problem;
+  const unnamed = setting && !`${message} ${advice}`.includes(setting);
+  return (
+    <>
+      {(advice || unnamed) && (
+        <p className="muted problem-text">
+          <Prose
+            text={[advice, unnamed && `The limit is set by \`${setting}\`.`]
+              .filter(Boolean)
+              .join(" ")}
+          />
+        </p>
+      )}
+      {name && addPackage && (
+        <div className="actions">
+          <button
+            className="button primary"
+            disabled={busy}
+            onClick={() => run(() => addPackage(name))}
+          >
+            <PackagePlus /> Add {name} and rerun
+          </button>
+        </div>
+      )}
+      <Failure error={error} />
+    </>
+  );
+}
+
+/** Why the script stopped. Beside a finding it is a footnote, and alone it is the story. */
+export function ProblemStory({ report, focus, select, host }: PanelProps & { host: Host }) {
+  const { problem } = report;
+  const cause = causeOf(report);
+  if (!cause) return null;
+  const site = problem?.site;
+  const where = site && (
+    <button
+      className="link"
+      onClick={() => select(focus.finding ? { file: site.file, line: site.line } : {})}
+    >
+      {describePlace(report, site)}
+    </button>
+  );
+  if (focus.finding) {
+    return (
+      <Note tone="warning">
+        <strong>{CAUSES[cause]}.</strong> <Prose text={problem?.message ?? ""} /> {where}
+        {problem && <Remedy problem={problem} host={host} />}
+      </Note>
+    );
+  }
+  const [Icon, tone] =
+    cause === "cancelled"
+      ? [Ban, "plain"]
+      : cause === "limit"
+        ? [Gauge, "warning"]
+        : [CircleAlert, "error"];
+  return (
+    <div className={`outcome tone-${tone}`}>
+      <Icon />
+      <div>
+        <h1>{CAUSES[cause]}</h1>
+        {problem && (
+          <>
+            <p className="problem-text">
+              <Prose text={problem.message} /> {where}
+            </p>
+            <Remedy problem={problem} host={host} />
+          </>
+        )}
+      </div>
+    </div>
+  );
+}

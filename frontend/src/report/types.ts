@@ -1,0 +1,30 @@
+import type { components } from "../api/schema";
+
+type Schemas = components["schemas"];
+
+export type Finding = Schemas["Finding"];
+export type Fix = Schemas["Fix"];
+export type Frame = Schemas["Frame"];
+export type Graph = Schemas["Graph"];
+export type Isolation = Schemas["Environment"]["sandbox"];
+export type Layout = Schemas["Layout"];
+export type Mark = Schemas["Mark"];
+export type Node = Schemas["Node"];
+export type Overlap = Schemas["Overlap"];
+export type Parent = Schemas["Parent"];
+export type Problem = Schemas["Problem"];
+export type Report = Schemas["Report"];
+export type SavedTensor = Schemas["SavedTensor"];
+export type Site = Schemas["Site"];
+export type Source = Schemas["Source"];
+export type Span = Schemas["Span"];
+export type Verification = Schemas["Verification"];
+export type Write = Schemas["Write"];
+
+/** A role has the same number in every view: its position here, from 1. */
+export const ROLES = ["origin", "culprit", "needed", "carrier"] as const;
+export type Role = (typeof ROLES)[number];
+
+export function sitesOf(finding: Finding | undefined): { role: Role; site: Site }[] {
+  return ROLES.flatMap((role) => (finding?.[role] ? [{ role, site: finding[role] }] : []));
+}

@@ -1,0 +1,51 @@
+import type { Finding, Layout, Role, Verification } from "./types";
+
+export const KIND_NAMES: Record<Finding["kind"], string> = {
+  saved_tensor_modified: "Saved tensor modified",
+  silent_mutation: "Silent mutation",
+  graph_freed: "Graph freed",
+  leaf_modified: "Leaf modified",
+  view_modified: "View modified",
+  nan_gradient: "NaN gradient",
+  graph_cut: "Graph cut",
+  inference_tensor: "Inference tensor",
+  checkpoint_mismatch: "Checkpoint mismatch",
+  graph_growth: "Graph growth",
+};
+
+export const VERDICT_NAMES: Record<Verification["verdict"], string> = {
+  exact: "Exact",
+  changes_training: "Changes training",
+  rejected: "Rejected",
+  untested: "Untested",
+};
+
+export function roleTitle(finding: Finding | undefined, role: Role): string {
+  return finding?.[role]?.title || role;
+}
+
+const NUMBER = new Intl.NumberFormat("en-US");
+
+export const grouped = (value: number) => NUMBER.format(value);
+
+export function counted(count: number, noun: string, plural = `${noun}s`): string {
+  return `${grouped(count)} ${count === 1 ? noun : plural}`;
+}
+
+export const listed = (numbers: number[]) => `[${numbers.join(", ")}]`;
+
+export function describeView(layout: Layout | undefined): string {
+  if (!layout) return "unknown view";
+  return listed(layout.shape) + (layout.offset ? ` +${layout.offset}` : "");
+}
+
+export function shortened(text: string, length: number): string {
+  return text.length > length ? `${text.slice(0, length - 1)}…` : text;
+}
+
+/** Splits prose into its plain parts (even indices) and its code (odd). A lone backtick stays. */
+export function splitProse(prose: string): string[] {
+  return prose.split(/`([^`]+)`/);
+}
+
+export const plainProse = (prose: string) => splitProse(prose).join("");
