@@ -21,8 +21,10 @@ BYTE_ORDER_MARKS = {
 # What editors save in. Among all of its encodings, the detector picks exotic ones for code.
 LIKELY_ENCODINGS = [
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("gb18030", "cp932", "cp949", "big5", "euc_jp", "utf_16_le", "utf_16_be"),
+    *("gb18030", "cp932", "cp949", "big5", "euc_jp"),
 ]
+FOREIGN_WORD = re.compile(rb"[\x80-\x9f\xa1-\xff]{4}")
+CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 DECLARATION = re.compile(r"\A((?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*)[-\w.]+")
 
 
@@ -37,17 +39,23 @@ def decode(path: str, data: bytes) -> tuple[str, str | None]:
             # A declared codec such as unicode_escape can yield what UTF-8 cannot hold.
             if b"\0" not in text.encode():
                 return text, None
-    guesses = from_bytes(data, cp_isolation=LIKELY_ENCODINGS, preemptive_behaviour=False)
-    best = guesses.best()
-    if best is None or "\0" in str(best) or not re.search(r"[A-Za-z]{2}", str(best)):
+    encoding = _guess(data)
+    text = data.decode(encoding, "replace") if encoding else ""
+    if CONTROL.search(text) or not re.search(r"[A-Za-z]{2}", text):
         raise InputError(
             f"{path} is a binary file, not text. Give a Python script, a notebook or a zip."
         )
-    # A few accented letters fit several code pages equally well.
-    if not best.multi_byte_usage:
-        ties = (guess for guess in guesses if guess.chaos <= best.chaos)
-        best = next((guess for guess in ties if "cp1252" in guess.could_be_from_charset), best)
-    return str(best), "cp1252" if "cp1252" in best.could_be_from_charset else best.encoding
+    return text, encoding
+
+
+def _guess(data: bytes) -> str | None:
+    if b"\0" in data:
+        best = from_bytes(data, cp_isolation=["utf_16_le", "utf_16_be"]).best()
+        return best.encoding if best else None
+    # A few accents or curly quotes are too little for the detector, and code drowns out the rest.
+    words = b" ".join(word for word in data.split() if FOREIGN_WORD.search(word))
+    best = from_bytes(words, cp_isolation=LIKELY_ENCODINGS, threshold=1).best() if words else None
+    return best.encoding if best else "cp1252"
 
 
 def declare_utf8(text: str) -> str:

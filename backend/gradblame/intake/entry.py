@@ -28,8 +28,10 @@ def infer_entry(sources: Mapping[str, str]) -> str:
         raise InputError("There is no Python script (.py) or notebook (.ipynb) to run.")
     if len(candidates) == 1:
         return candidates[0]
-    trees = {path: parse(sources[path]) for path in candidates}
-    imports = {path: _imported_modules(tree) for path, tree in trees.items()}
+    imports, active = {}, {}
+    for path in candidates:
+        tree = parse(sources[path])
+        imports[path], active[path] = _imported_modules(tree), _does_something(tree)
 
     def imported(path: str) -> bool:
         parts = PurePosixPath(path).with_suffix("").parts
@@ -41,7 +43,7 @@ def infer_entry(sources: Mapping[str, str]) -> str:
     tests: list[Callable[[str], bool]] = [
         lambda path: not any(map(PurePosixPath(path).match, SUPPORT_FILES)),
         lambda path: not imported(path),
-        lambda path: _does_something(trees[path]),
+        lambda path: active[path],
         lambda path: path in ("main.py", "__main__.py"),
     ]
     for test in tests:

@@ -21,9 +21,10 @@ def read_script(path: Path, arguments: Sequence[str] = ()) -> Project:
     """For a run in place. The project holds the file only if Python cannot run it as it is."""
     data = _read(path)
     project = Project(entry=path.name, arguments=list(arguments))
+    text = data.decode("utf-8-sig", "replace")
     # A notebook's JSON can be a valid Python expression.
-    notebook = path.suffix.lower() == ".ipynb" or is_notebook(data.decode("utf-8-sig", "replace"))
-    if data.strip() and not notebook and is_python(data):
+    notebook = path.suffix.lower() == ".ipynb" or is_notebook(text)
+    if text.strip() and not notebook and is_python(data):
         return project
     source = read_source(path.name, data)
     check_not_empty(source)

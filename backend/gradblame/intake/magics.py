@@ -19,7 +19,7 @@ MAGIC_LINE = re.compile(
 )
 TIMED_STATEMENT = re.compile(r"((?:[\w., ]+=\s*)?)%(?:time|timeit|prun|memit) +(?!-)(\S.*)", re.S)
 CELL_MAGIC = re.compile(r"\s*%%(\w+)")
-TOKEN = re.compile(rf"{COMMENT_OR_STRING}|\\\n|[\n()\[\]{{}}]", re.DOTALL)
+TOKEN = re.compile(rf"{COMMENT_OR_STRING}|[\n()\[\]{{}}]", re.DOTALL)
 
 
 def skip_magics(code: str) -> tuple[str, list[int]]:

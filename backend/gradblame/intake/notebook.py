@@ -32,8 +32,10 @@ def code_cells(path: str, text: str) -> dict[int, str]:
         raise InputError(f"{path} is not a notebook, as it is not valid JSON: {error}.") from error
     try:
         # Unlike nbformat.reads, this does not hold outputs and metadata to the schema.
-        notebook = nbformat.convert(nbformat.reader.reads(text), 4)  # type: ignore[no-untyped-call]
+        notebook = nbformat.convert(nbformat.reader.reads(text), 4)
         language = str(notebook.metadata.get("kernelspec", {}).get("language", "python"))
+        if unknown := {cell.cell_type for cell in notebook.cells} - {"code", "markdown", "raw"}:
+            raise ValueError(f"it has a cell of the unknown type {unknown.pop()!r}.")
         cells = {
             number: re.sub(r"\r\n?", "\n", cell.source.encode().decode())
             for number, cell in enumerate(notebook.cells, 1)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from gradblame.intake.magics import skip_magics
 from gradblame.intake.syntax import COMMENT_OR_STRING, comment_out, is_python, parse
 
-FENCE = re.compile(r"\s*(?:`{3,}|~{3,})\s*([\w+-]*)[^`]*")
+FENCE = re.compile(r"\s*+(?:`{3,}+|~{3,}+)\s*+([\w+-]*+)[^`]*+")
 PYTHON_LABELS = ("python", "python3", "py", "py3", "pycon", "ipython", "pytorch")
 FIRST_PROMPT = re.compile(r"\s*(?:>>>|In \[\d*\]:)(?:\s|$)")
 NEXT_PROMPT = re.compile(r"\s*\.\.\.:?(?:\s|$)")
@@ -62,9 +62,13 @@ def clean(text: str) -> Cleaned:
         if isinstance(error, ast.Module):
             return current
         # The code has a mistake of its own too. Keep the version that gets as far as that.
-        if (error.lineno or 0) > (best_error.lineno or 0):
+        if _position(error) > _position(best_error) or _lost_indentation(repaired, error):
             best, best_error = current, error
     return Cleaned(best.text, best.repairs, _lost_indentation(best.text, best_error))
+
+
+def _position(error: SyntaxError) -> tuple[int, int]:
+    return error.lineno or 0, error.offset or 0
 
 
 def _remove_fences(text: str) -> str:
@@ -153,6 +157,7 @@ def _lost_indentation(text: str, error: SyntaxError) -> bool:
 
 
 REPAIRS: list[tuple[str, Callable[[str], str]]] = [
+    ("removed colour codes", lambda text: re.sub(r"\x1b\[[\d;]*[mK]", "", text)),
     ("removed Markdown fences", _remove_fences),
     ("removed console prompts", _remove_prompts),
     ("replaced curly quotes or other typographic characters", _plain_characters),

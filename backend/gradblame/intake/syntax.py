@@ -8,7 +8,8 @@ FILENAME = "<intake>"
 warnings.filterwarnings("ignore", module=FILENAME)
 
 COMMENT_OR_STRING = (
-    r"#[^\n]*"
+    # An escaped quote opens no string. Trying each one would take quadratic time.
+    r"\\.|#[^\n]*"
     r'|"""(?:\\.|[^\\])*?(?:"""|\Z)'
     r"|'''(?:\\.|[^\\])*?(?:'''|\Z)"
     r'|"(?:\\.|[^\\"\n])*+"'
