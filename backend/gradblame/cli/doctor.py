@@ -1,0 +1,93 @@
+"""`gradblame doctor`: checks the set-up, and prints the remedy for whatever does not work."""
+
+import os
+import sys
+import textwrap
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from gradblame.errors import SetupError
+
+if TYPE_CHECKING:
+    from gradblame.execution.job import Executor
+
+KNOWN_BUG = b"""\
+import torch
+y = torch.ones(2, requires_grad=True).exp()
+y += 1
+y.sum().backward()
+"""
+CULPRIT_LINE = 3
+
+
+def command() -> None:
+    """Check that this machine can run scripts, and say how to mend it if not."""
+    from gradblame.execution.interpreter import inspect_interpreter
+    from gradblame.execution.mechanisms import TITLES, try_mechanism
+    from gradblame.execution.sandbox import open_sandbox
+    from gradblame.execution.settings import SandboxSettings
+    from gradblame.intake.settings import IntakeSettings
+    from gradblame.report.page import read_built
+    from gradblame.server.settings import ServerSettings, load
+
+    server, settings, _ = load(ServerSettings), load(SandboxSettings), load(IntakeSettings)
+    interpreter = inspect_interpreter(Path(sys.executable))
+    passed = [
+        _check("The page is built", partial(read_built, "index.html")),
+        _check(f"The data folder, {server.data_dir}", partial(_writable, server.data_dir)),
+    ]
+    if settings.allowed_packages:
+        cache = settings.package_cache
+        passed.append(_check(f"The package cache, {cache}", partial(_writable, cache)))
+    if not _check(TITLES["full"], partial(try_mechanism, "full", settings, interpreter), "warning"):
+        reduced = partial(try_mechanism, "reduced", settings, interpreter)
+        passed.append(_check(TITLES["reduced"], reduced))
+        typer.echo(
+            "Only a single user, on loopback, can do without the full sandbox."
+            if passed[-1]
+            else "`gradblame run` needs no sandbox. `gradblame serve` needs --no-sandbox."
+        )
+    with open_sandbox(settings, weakest="none") as executor:
+        for name in (None, *settings.interpreters):
+            subject = f"A known bug is found with {name or 'the default interpreter'}"
+            passed.append(_check(subject, partial(_find_known_bug, executor, name)))
+    if not all(passed):
+        raise SetupError("The set-up is not complete. The remedies are above.")
+
+
+def _check(subject: str, attempt: Callable[[], object], failure: str = "failed") -> bool:
+    try:
+        attempt()
+    except SetupError as error:
+        typer.echo(f"{failure:<9}{subject}")
+        typer.echo(textwrap.indent(str(error), " " * 9))
+        return False
+    typer.echo(f"{'ok':<9}{subject}")
+    return True
+
+
+def _writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise SetupError(
+            f"{existing} is not a folder that this user can write to. "
+            "Set GRADBLAME_DATA_DIR or GRADBLAME_PACKAGE_CACHE to one that is."
+        )
+
+
+def _find_known_bug(executor: "Executor", interpreter: str | None) -> None:
+    from gradblame.intake.project import Project
+    from gradblame.pipeline import investigate
+    from gradblame.run import Observer, Request
+
+    project = Project(entry="bug.py", files={"bug.py": KNOWN_BUG}, interpreter=interpreter)
+    *_, report = investigate(Request(project), executor, Observer())
+    lines = [finding.culprit.line for finding in report.findings if finding.culprit]
+    if lines != [CULPRIT_LINE]:
+        problem = report.problem
+        told = f"{problem.message} {problem.advice or ''}" if problem else f"It blamed {lines}."
+        raise SetupError(told.strip())
