@@ -37,10 +37,11 @@ def gradblame(*arguments):
 class Process:
     """A `gradblame` command whose output goes to a file in `folder`."""
 
-    def __init__(self, folder, command, **settings):
+    def __init__(self, folder, command, variables=(), **settings):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._command = command
+        self._variables = dict(variables)
         self._settings = {"data_dir": self.folder / "data", **settings}
         self.launch()
 
@@ -49,7 +50,7 @@ class Process:
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
                 gradblame(*self._command),
-                env=environment(**self._settings),
+                env=environment(**self._settings) | self._variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -95,7 +96,7 @@ class Client(httpx.Client):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         super().__init__(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False)
 
-    def upload(self, files, **fields):
+    def upload(self, files, /, **fields):
         """`files` is a script's text, a case's folder, or contents by path."""
         if isinstance(files, Path):
             paths = [path.relative_to(files) for path in sorted(files.rglob("*.py"))]

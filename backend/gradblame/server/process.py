@@ -1,6 +1,7 @@
 """Starts and stops the two kinds of process: a server, by default with a worker, and a worker."""
 
 import logging
+import os
 import secrets
 import signal
 import socket
@@ -40,6 +41,7 @@ from gradblame.server.worker import Worker
 log = logging.getLogger(__name__)
 
 _SHORTEST_PUBLIC_TOKEN = 16
+_SECONDS_TO_CLOSE = 20
 _WEAK_SANDBOX_WARNINGS = {
     "reduced": "Scripts run in the REDUCED sandbox (Landlock and seccomp), which is for one user "
     "only. `gradblame doctor` says how to get the full one.",
@@ -91,7 +93,7 @@ def serve(settings: ServerSettings, *, with_worker: bool, no_sandbox: bool) -> N
         _announce(settings, listener.getsockname()[1], token, core.isolation)
         if not stop.is_set():
             uvicorn.Server(config).run([listener])
-        log.info("stopping")
+        _begin_stopping(settings)
 
 
 def work(settings: ServerSettings) -> None:
@@ -101,7 +103,7 @@ def work(settings: ServerSettings) -> None:
         # A worker cannot tell whose scripts it will be given.
         _start_core(stack, settings, limits, _open_database(stack, settings), "full")
         stop.wait()
-        log.info("stopping")
+        _begin_stopping(settings)
 
 
 def _stop_on_signals() -> threading.Event:
@@ -115,6 +117,14 @@ def _stop_on_signals() -> threading.Event:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, on_signal)
     return stop
+
+
+def _begin_stopping(settings: ServerSettings) -> None:
+    log.info("stopping")
+    # DBOS waits for a lost database for ever. Leaving without it loses no run.
+    deadline = threading.Timer(settings.shutdown_grace + _SECONDS_TO_CLOSE, os._exit, [3])
+    deadline.daemon = True
+    deadline.start()
 
 
 def _open_database(stack: ExitStack, settings: ServerSettings) -> Database:

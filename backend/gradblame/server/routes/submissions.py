@@ -120,7 +120,7 @@ def create_run(
         basis = server.shares.basis(as_key(form.parent_share))
     options = _options(form)
     if basis:
-        project = edit_project(basis.project, _by_path(form.files), server.intake, **options)
+        project = _edited(basis, _by_path(form.files), server, **options)
     elif form.files:
         project = read_upload(form.files, server.intake, **options)
     else:
@@ -137,7 +137,7 @@ def apply_fix(id: Key, choice: FixChoice, caller: Caller, server: Server) -> Cre
     except IndexError:
         raise NotFound("This run's report has no such fix.") from None
     changed = apply_patch(fix.patch, basis.project.files)
-    project = edit_project(basis.project, changed, server.intake)
+    project = _edited(basis, changed, server)
     return _submit(server, caller, project, basis, RunForm())
 
 
@@ -156,6 +156,13 @@ def publish_report(
     # What is stored must read back, which NaN and halves of surrogate pairs would not.
     report = read_report(to_json(read_report(body)))
     return Created(id=server.runs.publish(caller.id, report, title))
+
+
+def _edited(basis: Basis, changed: dict[str, bytes], server: Services, **options: Any) -> Project:
+    # A report that was made elsewhere need not hold its script, as after `run -m`.
+    if basis.project.entry not in basis.project.files:
+        raise InputError("That report does not include its script. Upload the project instead.")
+    return edit_project(basis.project, changed, server.intake, **options)
 
 
 def _submit(

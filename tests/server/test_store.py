@@ -1,0 +1,168 @@
+"""The rules of the store, on both databases, in the orders that processes rarely happen upon."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from gradblame.errors import SetupError
+from gradblame.intake.project import Project
+from gradblame.report.model import Report
+from gradblame.report.reading import read_report
+from gradblame.server.refusals import Forbidden, TooMany
+from gradblame.server.schemas import OutputEvent
+from gradblame.server.settings import ServerSettings
+from gradblame.server.store import tables
+from gradblame.server.store.accounts import OWNER, Accounts
+from gradblame.server.store.attempts import Attempts, Superseded
+from gradblame.server.store.database import Database
+from gradblame.server.store.results import PackedReport
+from gradblame.server.store.runs import Runs
+from tests.server.reports import report
+
+CLEAN = PackedReport.of(Report(outcome="clean"))
+
+
+class Store:
+    def __init__(self, settings):
+        self.database = Database(settings)
+        self.database.migrate()
+        self.accounts = Accounts(self.database, "token", session_days=30)
+        self.runs = Runs(self.database, max_queued=5)
+        self.attempts = Attempts(self.database, worker_timeout=60, max_attempts=2)
+
+    def submit(self):
+        project = Project(entry="a.py", files={"a.py": b"pass"})
+        return self.runs.submit(OWNER, project, title="", rerun=True, fix=True, basis=None).run_id
+
+    def read(self, run_id):
+        run, body = self.runs.read(OWNER, run_id, "")
+        return run.status, body and read_report(body)
+
+    def change(self, statement):
+        with self.database.write() as connection:
+            connection.execute(statement)
+
+
+@pytest.fixture
+def store(tmp_path, database_url):
+    store = Store(ServerSettings(data_dir=tmp_path, database_url=database_url))
+    yield store
+    store.database.engine.dispose()
+
+
+def together(action, count=8):
+    with ThreadPoolExecutor(count) as pool:
+        return [pool.submit(action, number) for number in range(count)]
+
+
+def test_the_migrations_give_the_tables(store):
+    with store.database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_processes_may_start_together_on_an_empty_database(tmp_path, database_url):
+    settings = ServerSettings(data_dir=tmp_path, database_url=database_url)
+    for started in together(lambda _: Store(settings), 4):
+        assert [member.id for member in started.result().accounts.members()] == [OWNER]
+        started.result().database.engine.dispose()
+
+
+def test_a_newer_database_is_refused(store):
+    store.change(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(SetupError, match="newer gradblame"):
+        store.database.migrate()
+
+
+def test_one_of_many_workers_gets_the_claim(store):
+    run_id = store.submit()
+    claims = together(lambda number: store.attempts.claim(run_id, f"worker {number}"))
+    assert sum(claim.result() is not None for claim in claims) == 1
+
+
+def test_the_queue_limit_holds_for_simultaneous_uploads(store):
+    errors = [type(done.exception()) for done in together(lambda _: store.submit())]
+    assert (errors.count(TooMany), len(store.attempts.tickets())) == (3, 5)
+
+
+def test_a_lost_workers_writes_are_refused(store):
+    run_id = store.submit()
+    stale = store.attempts.claim(run_id, "silent")
+    store.attempts.recover()
+    store.attempts.heartbeat("alive", "full")
+    current = store.attempts.claim(run_id, "alive")
+    assert store.attempts.recover() == []
+    for write in (
+        lambda: store.attempts.record(stale, [], CLEAN),
+        lambda: store.attempts.finish(stale),
+        lambda: store.attempts.release(stale),
+    ):
+        with pytest.raises(Superseded):
+            write()
+    assert store.read(run_id) == ("running", None)
+
+    store.attempts.record(current, [], CLEAN)
+    store.attempts.finish(current)
+    with pytest.raises(Superseded):
+        store.attempts.record(current, [], CLEAN)
+    assert store.attempts.claim(run_id, "alive") is None
+
+
+def test_a_cancellation_holds_although_the_script_ends_first(store):
+    run_id = store.submit()
+    claim = store.attempts.claim(run_id, "worker")
+    store.runs.cancel(OWNER, run_id)
+    store.attempts.record(claim, [], CLEAN)
+    store.attempts.finish(claim)
+    assert store.read(run_id)[1].outcome == "cancelled"
+
+
+def test_giving_up_keeps_the_last_output_or_the_findings(store):
+    printed, found = store.submit(), store.submit()
+    findings = PackedReport.of(Report.model_validate(report()))
+    for text in ("first\n", "second \0\n"):
+        events = [("output", OutputEvent(text=text))]
+        store.attempts.record(store.attempts.claim(printed, "silent"), events)
+        store.attempts.record(store.attempts.claim(found, "silent"), [], findings)
+        store.attempts.recover()
+    status, kept = store.read(printed)
+    assert (status, kept.outcome, kept.output) == ("finished", "internal_error", "second \0\n")
+    status, kept = store.read(found)
+    assert (status, kept.outcome, kept.notices[0].code) == ("finished", "findings", "cut_short")
+
+
+def test_retention_deletes_only_old_finished_runs(store):
+    old, recent, queued = (store.submit() for _ in range(3))
+    for run_id in (old, recent):
+        store.runs.cancel(OWNER, run_id)
+    long_ago = tables.now() - timedelta(days=8)
+    store.change(sa.update(tables.runs).values(created_at=long_ago))
+    store.change(sa.update(tables.runs).where(tables.runs.c.id == old).values(finished_at=long_ago))
+    assert store.runs.delete_older_than(7) == 1
+    assert {run.id for run in store.runs.search(OWNER, "", 10, 0)} == {recent, queued}
+    assert store.runs.events_after(old, 0) == []
+
+
+def test_sessions_end_with_disuse_or_the_owners_token(store):
+    accounts = store.accounts
+    session = accounts.open_session(accounts.by_token("token"), "token")
+    assert Accounts(store.database, "changed", 30).by_session(session) is None
+
+    store.change(sa.update(tables.credentials).values(expires_at=tables.now() + timedelta(days=1)))
+    assert accounts.by_session(session).owner
+    with store.database.read() as connection:
+        renewed = connection.scalar(sa.select(tables.credentials.c.expires_at))
+    assert renewed > tables.now() + timedelta(days=29)
+    store.change(sa.update(tables.credentials).values(expires_at=tables.now()))
+    assert accounts.by_session(session) is None
+
+
+def test_a_provider_cannot_bring_back_a_removed_member(store):
+    member = store.accounts.by_identity("issuer 1", "one", None, admin=False)
+    assert store.accounts.by_identity("issuer 1", "renamed", None, admin=False).id == member.id
+    store.accounts.remove(member.id)
+    with pytest.raises(Forbidden):
+        store.accounts.by_identity("issuer 1", "one", None, admin=False)
