@@ -40,7 +40,8 @@ def _built_parts() -> tuple[str, str]:
     # These sequences can occur only in strings and patterns, where an escape means the same.
     script = ENDS_A_SCRIPT.sub(r"\\x3c", read_built("assets/index-*.js"))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    worker = gzip.compress(read_built("assets/layout.worker-*.js").encode(), 6, mtime=0)
+    packed = gzip.compress(read_built("assets/layout.worker-*.js").encode(), 6, mtime=0)
+    worker = base64.b64encode(packed).decode()
     notices = read_built("licenses.md").replace("<", "&lt;")
     # CodeMirror adds a style element at run time. With nothing to load, styles can leak nothing.
     policy = (
@@ -55,7 +56,7 @@ def _built_parts() -> tuple[str, str]:
         f"<style>{read_built('assets/index-*.css')}</style>"
     )
     program = (
-        f'<script type="text/plain" id="layout-worker">{base64.b64encode(worker).decode()}</script>\n'
+        f'<script type="text/plain" id="layout-worker">{worker}</script>\n'
         f'<script type="text/plain" id="licenses">{notices}</script>\n'
         f'<script type="module">{script}</script>'
     )

@@ -15,7 +15,8 @@ CONTROLS = re.compile(
     "\x1b\\[[0-?]*[ -/]*[@-~]|[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 )
 # Besides emphasis, links and HTML: what starts a block, and GitHub's mentions, maths and bare URLs.
-MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$!]|^[-+=]|(?<=\d)[.)](?= )|:(?=//)|(?<=www)\.")
+MARKUP = re.compile(r"[\\`*_\[\]<>&|~#@$]|^[-+=]|:(?=//)|(?<=www)\.")
+LIST_NUMBER = re.compile(r"^(\d+)([.)](?: |$))")
 NO_FINDINGS = {
     "findings": "No findings",
     "clean": "No findings",
@@ -125,9 +126,9 @@ def _site(report: Report, site: Site, title: str) -> Iterator[str]:
 
 def _verdict(verification: Verification) -> Iterator[str]:
     yield f"Verdict: {_code(verification.verdict)}. {_prose(verification.reason)}".rstrip()
-    results = {True: "passed", False: "failed", None: "not checked"}
+    results = {True: "Passed", False: "Failed", None: "Not checked"}
     yield _facts(
-        (_prose(check.name), f"{results[check.passed]}. {_prose(check.detail)}".rstrip())
+        (results[check.passed], _prose(check.name + (check.detail and f" ({check.detail})")))
         for check in verification.checks
     )
 
@@ -162,10 +163,11 @@ def _prose(text: str) -> str:
     """A report's prose on one line, with its code kept as code and all other markup disarmed."""
     parts = re.split("`([^`]+)`", _one_line(text))
     # Two code spans that touch would pair their backticks differently, so a space parts them.
-    return "".join(
+    escaped = "".join(
         _code(part) if index % 2 else MARKUP.sub(r"\\\g<0>", part) or " "
         for index, part in enumerate(parts)
-    ).strip()
+    )
+    return LIST_NUMBER.sub(r"\1\\\2", escaped.strip())
 
 
 def _backticks(text: str, fewest: int) -> str:

@@ -31,7 +31,9 @@ export function diffSources(before: Source[], after: Source[]): FileDiff[] {
 /** Undefined if `patch` is not a unified diff. */
 export function diffOfPatch(patch: string): FileDiff[] | undefined {
   try {
-    const files = parsePatch(patch).filter((file) => file.hunks.length > 0);
+    const files = parsePatch(patch).filter((file) =>
+      file.hunks.some((hunk) => hunk.lines.length > 0),
+    );
     const diffs = files.map(({ newFileName, hunks }) => ({
       path: (newFileName ?? "").replace(/^b\//, ""),
       hunks,

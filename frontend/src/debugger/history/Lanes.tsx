@@ -49,6 +49,18 @@ function useWindow({ events, roles }: Timeline, index: number): number[] {
   return shown;
 }
 
+function around(elements: Element[]): DOMRect {
+  const MARGIN = 4;
+  const boxes = elements.map((element) => element.getBoundingClientRect());
+  const [x, y] = (["left", "top"] as const).map(
+    (side) => Math.min(...boxes.map((box) => box[side])) - MARGIN,
+  ) as [number, number];
+  const [right, bottom] = (["right", "bottom"] as const).map(
+    (side) => Math.max(...boxes.map((box) => box[side])) + MARGIN,
+  ) as [number, number];
+  return new DOMRect(x, y, right - x, bottom - y);
+}
+
 interface Props {
   report: Report;
   timeline: Timeline;
@@ -72,8 +84,12 @@ export function Lanes({ report, timeline, index, onGo }: Props) {
     const chosen = frame?.querySelector<HTMLElement>("[aria-selected=true]");
     const labels = frame?.querySelector<HTMLElement>(".lane-name");
     if (!frame || !chosen || !labels) return;
-    const [outer, inner] = [frame.getBoundingClientRect(), chosen.getBoundingClientRect()];
+    const outer = frame.getBoundingClientRect();
     const left = outer.left + labels.offsetWidth;
+    // With a site selected, the other sites come into view too if there is room.
+    const sites = around(chosen.matches(".site") ? [...frame.querySelectorAll(".site")] : [chosen]);
+    const fits = sites.width <= outer.right - left && sites.height <= outer.height;
+    const inner = fits ? sites : around([chosen]);
     if (inner.left < left || inner.right > outer.right) {
       frame.scrollLeft += (inner.left + inner.right - left - outer.right) / 2;
     }

@@ -1,0 +1,93 @@
+/** Parts of reports, for tests. */
+
+import type { Finding, Frame, Graph, Mark, Node, Report, Site, Write } from "./types";
+
+export const node = (name: string, fields: Partial<Node> = {}): Node => ({
+  name,
+  inputs: [],
+  stack: null,
+  module: null,
+  step: 1,
+  clock: null,
+  shape: null,
+  leaf: null,
+  saved: [],
+  ...fields,
+});
+
+export const graph = (nodes: Node[], fields: Partial<Graph> = {}): Graph => ({
+  nodes,
+  roots: [nodes.length - 1],
+  stack: null,
+  step: 1,
+  clock: nodes.length,
+  modules: {},
+  dropped_nodes: 0,
+  ...fields,
+});
+
+/** Each node uses the one before it. */
+export const chain = (nodes: Node[], fields: Partial<Graph> = {}): Graph =>
+  graph(
+    nodes.map((one, id) => ({ ...one, clock: id, inputs: id ? [id - 1, ...one.inputs] : [] })),
+    fields,
+  );
+
+export const frame = (line: number, fields: Partial<Frame> = {}): Frame => ({
+  file: "train.py",
+  line,
+  function: "<module>",
+  span: null,
+  library: null,
+  text: null,
+  ...fields,
+});
+
+export const site = (line: number): Site => ({
+  file: "train.py",
+  line,
+  span: null,
+  stack: [frame(line)],
+  title: "",
+  label: "",
+  step: 1,
+  module: null,
+});
+
+export const write = (clock: number, fields: Partial<Write> = {}): Write => ({
+  op: "add_",
+  layout: 0,
+  version_before: 0,
+  version_after: 1,
+  counter: 0,
+  stack: null,
+  step: 1,
+  clock,
+  optimizer: null,
+  ...fields,
+});
+
+export const backward = (clock: number, fields: Partial<Mark> = {}): Mark => ({
+  kind: "backward",
+  stack: null,
+  step: 1,
+  clock,
+  retain_graph: false,
+  failed: false,
+  ...fields,
+});
+
+export const finding = (fields: Partial<Finding>) =>
+  ({ kind: "saved_tensor_modified", write_clock: null, ...fields }) as Finding;
+
+const EMPTY = {
+  findings: [],
+  sources: [],
+  stacks: [],
+  layouts: [],
+  graphs: [],
+  histories: [],
+  marks: [],
+};
+
+export const report = (fields: Partial<Report> = {}) => ({ ...EMPTY, ...fields }) as Report;
