@@ -42,7 +42,7 @@ install_system() {
 }
 
 pip_install() {
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+  "$venv/bin/python" -m pip install -qq --disable-pip-version-check \
     --constraint "$root/requirements.lock" "$@"
 }
 

@@ -52,3 +52,13 @@ def test_no_sandbox_only_where_allowed(no_bubblewrap, monkeypatch):
     with pytest.raises(SetupError, match=r"(?s)bubblewrap.*Landlock enabled"):
         chosen("reduced")
     assert chosen("none") == "none"
+
+
+def test_settings_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("GRADBLAME_MEMORY_LIMIT", "2GiB")
+    monkeypatch.setenv("GRADBLAME_INTERPRETERS", '{"old": "/opt/python"}')
+    settings = SandboxSettings()
+    assert (settings.memory_limit, str(settings.interpreters["old"])) == (2 << 30, "/opt/python")
+    monkeypatch.setenv("GRADBLAME_INTERPRETERS", "old=/opt/python")
+    with pytest.raises(ValueError, match=r"validation error.*\ninterpreters"):
+        SandboxSettings()

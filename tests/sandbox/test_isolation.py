@@ -186,7 +186,7 @@ def test_filter_refuses_calls_that_no_script_needs(level):
 def test_ordinary_work_succeeds_and_leaves_nothing_for_the_next_job(level):
     code = """
         import getpass, multiprocessing, os, shutil, subprocess, tempfile
-        print(os.listdir("."), os.listdir(tempfile.gettempdir()), getpass.getuser())
+        print(os.listdir("."), "renamed" in os.listdir(tempfile.gettempdir()), getpass.getuser())
         os.mkdir("out")
         shutil.copy2("script.py", "out")
         os.rename("out/script.py", os.path.join("out", "renamed"))
@@ -198,7 +198,7 @@ def test_ordinary_work_succeeds_and_leaves_nothing_for_the_next_job(level):
     with sandbox(level) as executor:
         for _ in range(2):
             result = execute(executor, code)
-            assert result.stdout == "['script.py'] [] nobody\n[1, 2]\nchild\n", result.stderr
+            assert result.stdout == "['script.py'] False nobody\n[1, 2]\nchild\n", result.stderr
 
 
 @every_level

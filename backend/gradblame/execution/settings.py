@@ -1,13 +1,22 @@
 """The limits on a sandboxed execution, and the packages and interpreters that it may use."""
 
+import json
 from pathlib import Path
+from typing import Annotated
 
 from platformdirs import user_cache_path
-from pydantic import ByteSize, Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, ByteSize, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB = 1 << 20
 GIB = 1 << 30
+
+# Decoded during validation, so that bad JSON is reported like any other bad setting.
+PathsByName = Annotated[
+    dict[str, Path],
+    NoDecode,
+    BeforeValidator(lambda value: json.loads(value or "{}") if isinstance(value, str) else value),
+]
 
 
 class SandboxSettings(BaseSettings):
@@ -28,7 +37,7 @@ class SandboxSettings(BaseSettings):
     trace_limit: ByteSize = Field(ByteSize(256 * MIB), gt=0)
     """The size of one execution's trace."""
 
-    interpreters: dict[str, Path] = Field(default_factory=dict)
+    interpreters: PathsByName = Field(default_factory=dict)
     """Other Python interpreters that a run may choose, as a JSON object from name to path."""
     allowed_packages: str = "*"
     """The packages that a run may ask for, separated by commas; `*` is a wildcard. Empty: none."""
