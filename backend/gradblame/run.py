@@ -1,6 +1,7 @@
 """What a caller asks of the pipeline, and how it follows along."""
 
 import threading
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -22,6 +23,7 @@ class Request:
     project: Project
     folder: Path | None = None
     """Run in place in this folder; see `Job.folder`."""
+    invoked_as: str | None = None
     module: bool = False
     rerun: bool = False
     fix: bool = False
@@ -42,3 +44,7 @@ class Observer:
 
     def progress(self, progress: Progress) -> None:
         """Called at each change of phase, and a few times a second within one."""
+
+    def clock(self) -> float:
+        """The seconds that count against the budget for fixes."""
+        return time.monotonic()

@@ -30,6 +30,8 @@ class Job:
     folder: Path | None = None
     """Run the files in this folder, with the project's files standing in for their namesakes.
     Otherwise the probe writes the project's files into its working folder."""
+    invoked_as: str | None = None
+    """`sys.argv[0]`, if it is not the entry."""
     module: bool = False
     """The entry names a module, as for `python -m`."""
     first: bool = True
@@ -45,6 +47,7 @@ class Job:
         return json.dumps(
             {
                 "entry": project.entry,
+                "invoked_as": self.invoked_as,
                 "module": self.module,
                 "arguments": project.arguments,
                 "environment": project.environment,

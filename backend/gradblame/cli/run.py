@@ -1,0 +1,116 @@
+"""`gradblame run`: like `python SCRIPT`, and then the story."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gradblame.errors import InputError
+
+if TYPE_CHECKING:
+    from gradblame.execution.job import Executor
+    from gradblame.report.model import Report
+    from gradblame.run import Request
+
+_EXIT_STATUS = {"clean": 0, "findings": 1}
+
+
+def command(
+    script: Annotated[str, typer.Argument(help="A script or notebook, or with -m a module.")],
+    args: Annotated[list[str] | None, typer.Argument(help="The script's own arguments.")] = None,
+    module: Annotated[bool, typer.Option("-m", help="SCRIPT names a module.")] = False,
+    json: Annotated[Path | None, typer.Option(help="Write the report to this file.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write the debugger as one file.")] = None,
+    open_page: Annotated[bool, typer.Option("--open", help="Open the debugger.")] = False,
+    rerun: Annotated[bool, typer.Option("--rerun", help="Allow a second execution.")] = False,
+    fix: Annotated[bool, typer.Option("--fix", help="Try repairs. Implies --rerun.")] = False,
+    sandbox: Annotated[bool, typer.Option("--sandbox", help="Run a copy in the sandbox.")] = False,
+    python: Annotated[str | None, typer.Option(help="An interpreter that has torch.")] = None,
+) -> None:
+    """Run a script, and explain what goes wrong in its backward pass."""
+    from dataclasses import replace
+
+    from rich.console import Console
+
+    from gradblame.pipeline import investigate
+    from gradblame.report.terminal import print_report
+    from gradblame.run import Observer
+
+    for path in filter(None, (json, html)):
+        check_writable(path)
+    if sandbox and (module or python):
+        raise InputError("--sandbox takes a script and its own interpreter, so not -m or --python.")
+    request = replace(_request(script, args or [], module, sandbox), rerun=rerun, fix=fix)
+    observer = Observer()
+    with _executor(sandbox, python) as executor, interruptible(observer.cancel):
+        *_, report = investigate(request, executor, observer)
+    print_report(report, Console(stderr=True))
+    _export(report, json, html, open_page)
+    raise typer.Exit(_EXIT_STATUS.get(report.outcome, 3))
+
+
+def check_writable(path: Path) -> None:
+    """Before the run, so that a long one is not lost to a typing mistake."""
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise InputError(
+            f"Cannot write {path}: it is a folder, or its folder is missing or read-only."
+        )
+
+
+@contextlib.contextmanager
+def interruptible(cancel: threading.Event) -> Iterator[None]:
+    """Ctrl-C ends the script, and still gives a report."""
+    before = signal.signal(signal.SIGINT, lambda *_: cancel.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def _request(script: str, arguments: list[str], module: bool, sandbox: bool) -> "Request":
+    from gradblame.intake.local import read_folder, read_script
+    from gradblame.intake.project import Project
+    from gradblame.intake.settings import IntakeSettings
+    from gradblame.run import Request
+
+    if module:
+        return Request(Project(entry=script, arguments=arguments), folder=Path.cwd(), module=True)
+    if sandbox:
+        return Request(read_folder(Path(script), arguments, IntakeSettings()))
+    path = Path(os.path.realpath(script)) if os.path.islink(script) else Path(script)
+    return Request(read_script(path, arguments), folder=path.parent.resolve(), invoked_as=script)
+
+
+@contextlib.contextmanager
+def _executor(sandbox: bool, python: str | None) -> Iterator["Executor"]:
+    from gradblame.execution.local import Echoing, LocalExecutor
+
+    if not sandbox:
+        yield Echoing(LocalExecutor(python or sys.executable))
+        return
+    from gradblame.execution.sandbox import open_sandbox
+    from gradblame.execution.settings import SandboxSettings
+    from gradblame.server.settings import load
+
+    with open_sandbox(load(SandboxSettings), weakest="reduced") as executor:
+        yield Echoing(executor)
+
+
+def _export(report: "Report", json: Path | None, html: Path | None, open_page: bool) -> None:
+    if json:
+        json.write_bytes(report.model_dump_json().encode())
+    if html or open_page:
+        from gradblame.cli.open import open_in_browser, write_temporary
+        from gradblame.report.html import render_html
+
+        page = render_html(report)
+        if html:
+            html.write_bytes(page.encode())
+        if open_page:
+            open_in_browser(html or write_temporary(page))

@@ -1,0 +1,145 @@
+"""Reads the user's source around a site, to speak of things under the names that it uses."""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+
+from gradblame.report.base import Site, Span
+
+_LONGEST_QUOTE = 60
+_ADDS_TO = {"append", "extend", "insert", "add", "appendleft", "setdefault", "update"}
+
+
+class Code:
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self._text = text.removeprefix("\ufeff")
+        self._lines = re.split(r"\r\n|\r|\n", self._text)
+
+    @functools.cached_property
+    def _statements(self) -> list[ast.stmt]:
+        try:
+            return [node for node in ast.walk(ast.parse(self._text)) if isinstance(node, ast.stmt)]
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return []
+
+    def span(self, node: ast.stmt | ast.expr) -> Span:
+        def characters(line: int, byte_count: int | None) -> int:
+            return len(self._lines[line - 1].encode()[:byte_count].decode(errors="ignore"))
+
+        end_line = node.end_lineno or node.lineno
+        return Span(
+            column=characters(node.lineno, node.col_offset),
+            end_line=end_line,
+            end_column=characters(end_line, node.end_col_offset),
+        )
+
+    def statement(self, line: int) -> ast.stmt | None:
+        """The innermost one. `ast.walk` goes breadth first, so that is the last."""
+        around = [s for s in self._statements if s.lineno <= line <= (s.end_lineno or s.lineno)]
+        return around[-1] if around else None
+
+    def node(self, site: Site) -> ast.AST | None:
+        """What ran at the site. For an assignment to an element, the whole assignment."""
+        statement = self.statement(site.line)
+        if statement is None or site.span is None:
+            return statement
+        for node in ast.walk(statement):
+            if isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store):
+                span = self.span(node)
+                ends_there = span.end_line, span.end_column
+                # A method call that is spread over lines is reported from its name on.
+                starts_there = node.lineno < site.line or span.column == site.span.column
+                if starts_there and ends_there == (site.span.end_line, site.span.end_column):
+                    if node.lineno == site.line or isinstance(node, ast.Call):
+                        return node
+        return statement
+
+    def quote(self, site: Site) -> str:
+        node = self.node(site)
+        line = self._lines[site.line - 1] if 0 < site.line <= len(self._lines) else ""
+        text = line.strip() if node is None or hasattr(node, "body") else _unparse(node)
+        if isinstance(node, ast.Call) and len(text) > _LONGEST_QUOTE:
+            text = f"{_unparse(node.func)}(…)"
+        return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+
+    def written(self, site: Site) -> str | None:
+        """The variable that the code at the site writes into."""
+        node, target = self.node(site), None
+        if isinstance(node, ast.AugAssign):
+            target = node.target
+        elif isinstance(node, ast.Assign):
+            target = next((t for t in node.targets if not isinstance(t, ast.Name)), None)
+        elif isinstance(node, ast.Call):
+            keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+            function = _unparse(node.func)
+            if "out" in keywords:
+                target = keywords["out"]
+            elif "inplace" in keywords or re.match(r"(torch|nn|F)\..*[^_]_$", function):
+                target = node.args[0] if node.args else None
+            elif isinstance(node.func, ast.Attribute) and function.endswith("_"):
+                target = node.func.value
+        return _variable(target)
+
+    def assigned(self, site: Site) -> str | None:
+        """The variable that receives the value of the expression at the site."""
+        statement = self.statement(site.line)
+        if isinstance(statement, ast.Assign) and statement.value is self.node(site):
+            return _variable(statement.targets[0])
+        return None
+
+    def mentions(self, line: int, name: str) -> bool:
+        statement = self.statement(line)
+        return statement is not None and any(_last_name(n) == name for n in ast.walk(statement))
+
+    def stores(self, name: str) -> Iterator[ast.stmt]:
+        """The statements that give a variable or attribute `name` a value, or add one to it."""
+        for statement in self._statements:
+            targets: list[ast.expr] = []
+            if isinstance(statement, ast.Assign):
+                targets = statement.targets
+            elif isinstance(statement, (ast.AugAssign, ast.AnnAssign)):
+                targets = [statement.target]
+            elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+                method = statement.value.func
+                if isinstance(method, ast.Attribute) and method.attr in _ADDS_TO:
+                    targets = [method.value]
+            if any(last_name(_variable(each) or "") == name for each in _flatten(targets)):
+                yield statement
+
+    def site(self, statement: ast.stmt) -> Site:
+        return Site(file=self.path, line=statement.lineno, span=self.span(statement))
+
+
+def last_name(path: str) -> str:
+    """`state` for `model.state`, and for `model.state['h']`."""
+    return re.sub(r"\[.*?\]", "", path).rpartition(".")[2]
+
+
+def _last_name(node: ast.AST) -> str | None:
+    return getattr(node, "id", None) or getattr(node, "attr", None)
+
+
+def _unparse(node: ast.AST) -> str:
+    return " ".join(ast.unparse(node).replace("`", "'").split())
+
+
+def _flatten(targets: list[ast.expr]) -> Iterator[ast.expr]:
+    for target in targets:
+        yield from _flatten(target.elts) if isinstance(target, (ast.Tuple, ast.List)) else [target]
+
+
+def _variable(node: ast.AST | None) -> str | None:
+    """`x` for `x[0]`, `x.data` and `x.mul_(2)`."""
+    while True:
+        if isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Attribute) and node.attr == "data"
+        ):
+            node = node.value
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            if not node.func.attr.endswith("_") and node.func.attr not in ("detach", "view"):
+                return None
+            node = node.func.value
+        else:
+            return _unparse(node) if isinstance(node, (ast.Name, ast.Attribute)) else None

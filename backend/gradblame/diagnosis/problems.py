@@ -1,0 +1,123 @@
+"""Says why a script did not run to its end, when that is not a finding."""
+
+import re
+import shlex
+import signal
+
+from gradblame.diagnosis.events import Raised, Where
+from gradblame.diagnosis.scene import Scene
+from gradblame.report.base import Site
+from gradblame.report.model import Problem, Report
+
+_PACKAGE_OF_MODULE = {
+    "cv2": "opencv-python-headless",
+    "PIL": "pillow",
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "yaml": "pyyaml",
+}
+_NETWORK_TYPES = {
+    "URLError",
+    "gaierror",
+    "ConnectError",
+    "NewConnectionError",
+    "LocalEntryNotFoundError",
+}
+_NETWORK_TEXT = re.compile(
+    r"Network is unreachable|name resolution|Name or service not known|couldn't connect|Error downloading"
+)
+_CRASH_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
+
+
+def describe_problem(
+    scene: Scene, report: Report, status: int, stopped: Problem | None, confined: bool
+) -> Problem | None:
+    """`stopped` is the executor's own reason for ending the script."""
+    trace, end = scene.trace, scene.trace.end
+    error = end.error if end else None
+    if stopped is not None:
+        stack = end and (error.stack if error else end.stopped_at)
+        site = scene.site(Where(stack=stack), "stopped", "the script was here")
+        return stopped.model_copy(update={"site": stopped.site or site})
+    if trace.damage:
+        return Problem(cause="internal", message=f"The probe's trace was refused ({trace.damage}).")
+    if trace.unsupported:
+        return _unsupported(trace.unsupported.torch, trace.unsupported.reason)
+    if error is not None:
+        return None if error.explained else _exception(scene, report, error, status, confined)
+    if status < 0 or trace.crash:
+        return _crash(scene, status)
+    if trace.hello is None:
+        return Problem(
+            cause="internal",
+            message=f"The probe did not start (exit status {status}). See the output.",
+        )
+    if status:
+        return Problem(cause="exit_status", message=f"The script exited with status {status}.")
+    return None
+
+
+def _unsupported(version: str | None, reason: str) -> Problem:
+    if version is None:
+        message = f"This interpreter cannot import torch ({reason})."
+        return Problem(
+            cause="environment", message=message, advice="Install torch in it, or choose another."
+        )
+    return Problem(
+        cause="unsupported_torch",
+        message=f"gradblame cannot watch torch {version}: {reason}.",
+        advice="Use one of the releases of torch that the manual lists, or a newer gradblame.",
+    )
+
+
+def _exception(scene: Scene, report: Report, error: Raised, status: int, confined: bool) -> Problem:
+    kind = error.types[0]
+    site = scene.site(Where(stack=error.stack), "raised", f"`{kind}`")
+    problem = Problem(cause="exception", message=f"{kind}: {error.message}".rstrip(": "), site=site)
+    locally = f"`{shlex.join(['gradblame', 'run', report.entry, *report.arguments])}`"
+    if kind == "KeyboardInterrupt":
+        problem.cause, problem.message = "cancelled", "The script was interrupted."
+    elif kind == "SystemExit":
+        said = "" if error.message == str(status) else f": {error.message}"
+        problem.cause, problem.message = (
+            "exit_status",
+            f"The script exited with status {status}{said}",
+        )
+    elif "SyntaxError" in error.types and error.syntax and error.syntax.file in scene.codes:
+        problem.cause = "syntax_error"
+        problem.site = Site(**error.syntax.model_dump(), title="syntax error", label=error.message)
+    elif error.module:
+        module = error.module.partition(".")[0]
+        problem.cause = "missing_module"
+        problem.package = _PACKAGE_OF_MODULE.get(module, module) if module == error.module else None
+        problem.advice = (
+            f"If `{module}` is yours, upload it too. Otherwise add its package to the run."
+            if confined
+            else "Install it, or name an interpreter that has it with `--python`."
+        )
+    elif confined and (_NETWORK_TYPES & set(error.types) or _NETWORK_TEXT.search(error.message)):
+        problem.cause = "network_blocked"
+        problem.advice = f"Scripts have no network here. Upload the data with it, or run {locally} on your machine."
+    elif "FileNotFoundError" in error.types:
+        problem.cause = "missing_file"
+        if confined:
+            wanted = f"`{error.path}`" if error.path else "the file"
+            problem.advice = (
+                f"A script sees only what was uploaded with it. Upload {wanted} and use a relative "
+                f"path, or run {locally} on your machine."
+            )
+    return problem
+
+
+def _crash(scene: Scene, status: int) -> Problem:
+    names = {member.value: member.name for member in signal.Signals}
+    said = scene.trace.crash.partition("\n")[0].removeprefix("Fatal Python error: ")
+    cause = ", ".join(filter(None, [names.get(-status), said]))
+    problem = Problem(cause="crash", message=f"The Python interpreter crashed ({cause}).")
+    for filename, line in _CRASH_FRAME.findall(scene.trace.crash):
+        paths = [path for path in scene.codes if filename.endswith("/" + path)]
+        if paths and "-packages/" not in filename:
+            path = max(paths, key=len)
+            problem.site = Site(file=path, line=int(line), title="crashed", label=said)
+            break
+    return problem

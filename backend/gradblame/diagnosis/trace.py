@@ -1,0 +1,100 @@
+"""Collects and validates a trace as its bytes arrive."""
+
+from pydantic import TypeAdapter, ValidationError
+
+from gradblame.diagnosis import events
+from gradblame.report.base import Frame, Layout, Notice
+from gradblame.report.graph import Graph, History, Mark
+
+_EVENT: TypeAdapter[events.Event] = TypeAdapter(events.Event)
+_LONGEST_LINE = 128 << 20
+_LONGEST_CRASH = 1 << 16
+_MOST_OBSERVATIONS = 200
+_MOST_NOTICES = 50
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.hello: events.Hello | None = None
+        self.unsupported: events.Unsupported | None = None
+        self.end: events.End | None = None
+        self.totals = events.Counts()
+        self.sources: dict[str, str] = {}
+        self.libraries: dict[str, str] = {}
+        self.stacks: list[list[Frame]] = []
+        self.layouts: list[Layout] = []
+        self.graphs: list[Graph] = []
+        self.histories: dict[int, History] = {}
+        self.marks: dict[int, Mark] = {}
+        self.notices: list[Notice] = []
+        self.observations: list[events.Observation] = []
+        self.crash = ""
+        """What the interpreter said as it died."""
+        self.damage: str | None = None
+        """Why the rest of the trace was refused."""
+        self._partial = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        *complete, rest = chunk.split(b"\n")
+        for piece in complete:
+            self._partial += piece
+            self._read(bytes(self._partial))
+            self._partial.clear()
+        if len(self._partial) > _LONGEST_LINE:
+            self.damage = self.damage or "an event is too long"
+        if not self.damage:
+            self._partial += rest
+
+    def stack(self, number: int | None) -> list[Frame]:
+        return self.stacks[number] if number is not None and 0 <= number < len(self.stacks) else []
+
+    def layout(self, number: int | None) -> Layout | None:
+        known = number is not None and 0 <= number < len(self.layouts)
+        return self.layouts[number] if known and number is not None else None
+
+    def _read(self, line: bytes) -> None:
+        if self.damage or not line:
+            return
+        if self.crash or line.startswith(b"Fatal Python error"):
+            self.crash = (self.crash + line.decode(errors="replace") + "\n")[:_LONGEST_CRASH]
+            return
+        try:
+            self._take(_EVENT.validate_json(line))
+        except ValidationError as error:
+            first = error.errors()[0]
+            self.damage = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg'][:200]}"
+
+    def _take(self, event: events.Event) -> None:
+        match event:
+            case events.Hello():
+                self.hello = event
+            case events.Unsupported():
+                self.unsupported = event
+            case events.SourceText():
+                self.sources[event.path] = event.text
+            case events.Library():
+                self.libraries[event.name] = event.version
+            case events.NewStack():
+                self.stacks.append(event.frames)
+            case events.NewLayout():
+                self.layouts.append(Layout(**event.model_dump()))
+            case events.NewGraph():
+                self._take_graph(event)
+            case events.NewNotice() if len(self.notices) < _MOST_NOTICES:
+                self.notices.append(Notice(code=event.code, message=event.message))
+            case events.Histories():
+                self.histories.update((each.storage, each) for each in event.histories)
+                self.marks.update((each.clock, each) for each in event.marks)
+            case events.Counts():
+                self.totals = event
+            case events.End():
+                self.end = event
+            case events.Observation() if len(self.observations) < _MOST_OBSERVATIONS:
+                self.observations.append(event)
+
+    def _take_graph(self, event: events.NewGraph) -> None:
+        ids = range(len(event.nodes))
+        if all(each in ids for node in event.nodes for each in node.inputs):
+            self.graphs.append(Graph(**{name: getattr(event, name) for name in Graph.model_fields}))
+        else:
+            self.damage = "a graph refers to a node that it does not have"

@@ -1,0 +1,190 @@
+"""Stands around every `backward()` and `autograd.grad()`, and lets the checks look on."""
+
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from . import internals, timeline
+from .names import Names
+from .nodes import NodeTap
+from .patches import Patches
+from .recorder import Recorder
+from .stacks import Stack
+from .timeline import Mark, Stamp
+from .trace import Fields
+from .walk import MOST_NODES, Walk, describe_nodes
+
+_HEALTHY_GRAPHS, _MOST_GRAPHS = 3, 12
+_ALWAYS_SAMPLED = 4
+_SMALL_GRAPH = 2000
+
+
+class Backward:
+    """One call. It refers to the graph, so nothing may keep it past the call's end."""
+
+    def __init__(self, tap: "BackwardTap", mark: Mark, outputs: Sequence[Any], inputs: Any) -> None:
+        self.recorder = tap.recorder
+        self._tap = tap
+        self.mark = mark
+        self.outputs = outputs
+        self.inputs: Sequence[Any] = inputs or ()
+        self.number = self.recorder.timeline.backward_calls
+        self.accumulates = True
+        """`backward()`, which fills `.grad`, as opposed to `autograd.grad()`."""
+        self.repeat = tap.repeats[mark.stack] = tap.repeats.get(mark.stack, 0) + 1
+        """How many times this line has called backward, this call included."""
+        self.hooks = Patches()
+        self.notes: dict[Check, Any] = {}
+        """What each check wants to remember from before the pass."""
+        self.failed_stamp: Stamp | None = None
+        self._graph: int | None = None
+
+    @property
+    def sampled(self) -> bool:
+        """Walking costs as much as a small backward pass, so routine walks thin out."""
+        if "every_backward" in self.recorder.instruments:
+            return True
+        return self.repeat <= _ALWAYS_SAMPLED or self.repeat & (self.repeat - 1) == 0
+
+    @property
+    def is_small_and_first(self) -> bool:
+        """Cheap enough to watch node by node without being asked to."""
+        return self.repeat == 1 and len(self.walk.nodes) <= _SMALL_GRAPH
+
+    def add_hook(self, handle: Any) -> None:
+        self.hooks.on_undo(handle.remove)
+
+    @functools.cached_property
+    def walk(self) -> Walk:
+        roots = [out.grad_fn if isinstance(out, Tensor) else out.node for out in self.outputs]
+        return Walk([root for root in roots if root is not None], self.inputs)
+
+    @functools.cached_property
+    def names(self) -> Names:
+        return self.recorder.names()
+
+    def needed(self) -> Fields | None:
+        return self.recorder.where_of(self.mark)
+
+    def node_reference(self, index: int | None, name: str | None = None) -> Fields | None:
+        """Refers to a node, and sends the graph that it is in."""
+        graph = self.send_graph()
+        if index is not None:
+            name = self.walk.nodes[index].name().rpartition("::")[2]
+        in_graph = graph is not None and index is not None and index < MOST_NODES
+        return {"name": name, "graph": graph, "id": index if in_graph else None} if name else None
+
+    def send_graph(self) -> int | None:
+        if self._graph is None and self._tap.graphs < _MOST_GRAPHS and self.walk.nodes:
+            trace, walk = self.recorder.trace, self.walk
+            nodes = describe_nodes(self.recorder, walk, self.names)
+            used = {node.get("module") for node in nodes} - {None}
+            kinds = self.names.kinds
+            paths = {".".join(p.split(".")[:n]) for p in used for n in range(1, p.count(".") + 2)}
+            with trace.lock:
+                trace.emit(
+                    "graph",
+                    nodes=nodes,
+                    roots=walk.roots,
+                    stack=trace.stack(self.mark.stack),
+                    step=self.mark.step,
+                    clock=self.mark.clock,
+                    modules={path: kinds[path] for path in sorted(paths) if path in kinds},
+                    dropped_nodes=len(walk.nodes) - len(nodes),
+                )
+                self._graph = self._tap.graphs
+                self._tap.graphs += 1
+        return self._graph
+
+
+class Check:
+    """Looks for one kind of fault."""
+
+    def before(self, call: Backward) -> None:
+        pass
+
+    def after(self, call: Backward, gradients: Sequence[Tensor | None] | None) -> None:
+        pass
+
+    def failed(self, call: Backward, error: BaseException, message: str) -> bool:
+        """Whether this check has explained the error."""
+        return False
+
+    def finish(self, completed: bool) -> None:
+        """`completed` says that the script ran to its end."""
+
+
+class BackwardTap:
+    def __init__(self, recorder: Recorder, nodes: NodeTap, checks: list[Check]) -> None:
+        self.recorder = recorder
+        self.repeats: dict[Stack, int] = {}
+        self.graphs = 0
+        self.running: list[Backward] = []
+        self._nodes = nodes
+        self._checks = checks
+        self._explained: tuple[int, str] | None = None
+        internals.on_backward(recorder.patches, self._run)
+
+    def has_explained(self, error: BaseException) -> bool:
+        # By identity and text: keeping the error would keep its frames, and so the graph.
+        return self._explained == (id(error), str(error))
+
+    def _run(self, engine: Any, outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if internals.is_tracing():
+            return engine(outputs, *args, **kwargs)
+        shielded, clock = self.recorder.shielded, self.recorder.timeline
+        if clock.step > self.recorder.instruments.get("last_step", clock.step):
+            raise SystemExit  # the rerun has seen what it came for
+        call = shielded(self._begin)(outputs, args, kwargs)
+        if call is None:
+            return engine(outputs, *args, **kwargs)
+        clock.backwards_running += 1
+        self.running.append(call)
+        try:
+            for check in self._checks:
+                shielded(check.before)(call)
+            # Holding the script's variables through the pass would delay their release.
+            vars(call).pop("names", None)
+            with self._nodes.warnings_as_without():
+                gradients = engine(outputs, *args, **kwargs)
+        except Exception as error:
+            self._nodes.reword_as_without(error)
+            shielded(self._explain)(call, error)
+            raise
+        else:
+            for check in self._checks:
+                shielded(check.after)(call, gradients)
+            return gradients
+        finally:
+            self.running.remove(call)
+            clock.backwards_running -= 1
+            if not clock.backwards_running and not args[2]:
+                clock.backwards_finished += 1
+            call.hooks.undo()
+            # A traceback may keep this frame alive.
+            vars(call).clear()
+
+    def _begin(self, outputs: Any, args: Any, kwargs: Any) -> Backward:
+        _, retain_graph, _, inputs, *_ = args
+        clock = self.recorder.timeline
+        clock.backward_calls += 1
+        timeline.failures.clear()
+        stack, _ = self.recorder.stacks.capture(sys._getframe())
+        call = Backward(self, clock.mark("backward", stack, bool(retain_graph)), outputs, inputs)
+        call.accumulates = kwargs.get("accumulate_grad", True)
+        if call.repeat == 1 and self.graphs < _HEALTHY_GRAPHS and not clock.backwards_running:
+            self.recorder.shielded(call.send_graph)()
+        return call
+
+    def _explain(self, call: Backward, error: Exception) -> None:
+        self.recorder.timeline.fail(call.mark)
+        call.failed_stamp = timeline.failures[0] if timeline.failures else None
+        timeline.failures.clear()
+        if self.has_explained(error):
+            return  # by a backward call inside this one
+        message = str(error)
+        if any(check.failed(call, error, message) for check in self._checks):
+            self._explained = id(error), message

@@ -1,0 +1,228 @@
+"""Notices a NaN or infinite gradient at a leaf, and follows it back to the node that made it.
+
+Anomaly mode's own check is no use here: it ignores inf, and raises on NaNs that a mask removes.
+"""
+
+import cmath
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import internals
+from ..backward import Backward, BackwardTap, Check
+from ..optimizers import Optimizers
+from ..recorder import Recorder
+from ..stacks import Stack
+from ..trace import Fields
+
+_ANOMALY_ERROR = "returned nan values in its"
+_MOST_EXAMINED = 200
+_SCALER_PATIENCE = 30
+
+
+def _values(tensor: Tensor | None) -> Tensor | None:
+    if tensor is None or not internals.is_plain(tensor):
+        return None
+    if tensor.is_sparse:
+        return tensor.coalesce().values()
+    return tensor if tensor.layout is torch.strided else None
+
+
+def _is_bad(tensor: Tensor | None) -> bool:
+    values = _values(tensor)
+    # A sum is the quickest pass, but it can overflow by itself.
+    return (
+        values is not None
+        and not cmath.isfinite(values.sum().item())
+        and not bool(values.isfinite().all())
+    )
+
+
+def _any_bad(gradients: list[Tensor]) -> bool:
+    if not all(g.is_cpu for g in gradients):
+        dense = [values for g in gradients if (values := _values(g)) is not None]
+        norms = internals.foreach_norm(dense) if dense else []
+        devices = {norm.device for norm in norms}
+        # One wait for each device, rather than one for each gradient.
+        if all(torch.stack([n for n in norms if n.device == d]).isfinite().all() for d in devices):
+            return False
+    return any(map(_is_bad, gradients))
+
+
+class _Pass:
+    """What each node of one backward pass took and gave."""
+
+    def __init__(self) -> None:
+        self.bad_outputs: dict[int, list[int]] = {}
+        self.makers: dict[int, Fields] = {}
+        """The nodes that gave a bad gradient although they took none, in the order they ran."""
+        self.passed_inward: set[int] = set()
+        """Nodes that handed a bad gradient to a backward call of their own."""
+
+
+class NonFiniteCheck(Check):
+    def __init__(self, recorder: Recorder, optimizers: Optimizers) -> None:
+        self._recorder = recorder
+        self._optimizers = optimizers
+        self._lines_with_free_leaves: set[Stack] = set()
+        self._reported = False
+        self._scaled = False
+        self._skipped_in_a_row = 0
+        self.tap: BackwardTap
+        recorder.patches.wrap(torch.amp.GradScaler, "scale", self._scale)
+
+    def _scale(self, original: Any, scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        self._scaled |= scaler.is_enabled()
+        return original(scaler, *args, **kwargs)
+
+    def before(self, call: Backward) -> None:
+        if self._reported or self._scaled or internals.in_transform():
+            return
+        asked = call.mark.step in self._recorder.instruments.get("nonfinite_steps", ())
+        if asked or call.is_small_and_first:
+            seen = call.notes[self] = _Pass()
+            examine = self._recorder.shielded(self._examine)
+            for index in call.walk.executed:
+                if index not in call.walk.leaves:
+                    hook = functools.partial(examine, call, seen, index)
+                    call.add_hook(call.walk.nodes[index].register_hook(hook))
+
+    def _examine(self, call: Backward, seen: _Pass, index: int, given: Any, taken: Any) -> None:
+        with internals.unseen():
+            bad = [position for position, gradient in enumerate(given) if _is_bad(gradient)]
+            if not bad:
+                return
+            seen.bad_outputs[index] = bad
+            if not any(map(_is_bad, taken)):
+                wanted = len(seen.makers) < _MOST_EXAMINED
+                node = call.walk.nodes[index]
+                seen.makers[index] = _evidence(node, given[bad[0]], taken) if wanted else {}
+
+    def after(self, call: Backward, gradients: Sequence[Tensor | None] | None) -> None:
+        if self._reported or internals.in_transform():
+            return
+        pairs = self._gradients(call, gradients)
+        with internals.unseen():
+            any_bad = _any_bad([gradient for _, gradient in pairs])
+            bad = [leaf for leaf, gradient in pairs if _is_bad(gradient)] if any_bad else []
+        if self._scaled:
+            self._note_scaled(any_bad)
+        elif bad:
+            self._report(call, bad)
+
+    def failed(self, call: Backward, error: BaseException, message: str) -> bool:
+        if _ANOMALY_ERROR not in message:
+            return False
+        index = call.walk.index_of(call.failed_stamp)
+        seen = call.notes.get(self) or _Pass()
+        self._observe(call, index, [], {"error": message, **seen.makers.get(index or 0, {})})
+        return True
+
+    def _gradients(self, call: Backward, results: Any) -> list[tuple[Any, Tensor]]:
+        if not call.accumulates:
+            pairs = list(zip(call.inputs, results, strict=False))
+        else:
+            leaves = self._optimizers.parameters()
+            if call.sampled or call.mark.stack in self._lines_with_free_leaves:
+                free = {
+                    id(leaf): leaf for leaf in call.walk.leaves.values() if id(leaf) not in leaves
+                }
+                if free:
+                    self._lines_with_free_leaves.add(call.mark.stack)
+                    leaves.update(free)
+            pairs = [(leaf, leaf.grad) for leaf in leaves.values() if leaf.is_leaf]
+        return [(leaf, gradient) for leaf, gradient in pairs if gradient is not None]
+
+    def _note_scaled(self, skipped: bool) -> None:
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0
+        if self._skipped_in_a_row == _SCALER_PATIENCE:
+            self._recorder.trace.notice(
+                "scaler_skips",
+                f"The `GradScaler` met non-finite gradients {_SCALER_PATIENCE} times in a row, so the "
+                "scale is not the cause. Run with `enabled=False` to have the op found.",
+            )
+
+    def _report(self, call: Backward, bad: list[Any]) -> None:
+        walk, seen = call.walk, call.notes.get(self)
+        edges = {each.node if not isinstance(each, Tensor) else each.grad_fn for each in bad}
+        wanted = {id(each) for each in bad}
+        ends = {index for index, leaf in walk.leaves.items() if id(leaf) in wanted}
+        ends |= {walk.ids[node] for node in edges if node in walk.ids}
+        nested = len(self.tap.running) > 1
+        if not ends and not (seen and seen.passed_inward):
+            return  # not this call's doing
+        maker = None
+        if seen is not None:
+            tainted = self._upstream(call, seen, ends | seen.passed_inward)
+            maker = next((index for index in seen.makers if index in tainted), None)
+        if maker is None and nested:
+            outer = self.tap.running[-2]
+            if (outer_pass := outer.notes.get(self)) and internals.current_node() in outer.walk.ids:
+                outer_pass.passed_inward.add(outer.walk.ids[internals.current_node()])
+                return
+        self._reported = True
+        evidence = seen.makers[maker] if seen is not None and maker is not None else {}
+        self._observe(call, maker, bad, {"traced": seen is not None, **evidence})
+
+    @staticmethod
+    def _upstream(call: Backward, seen: _Pass, ends: set[int]) -> set[int]:
+        """The nodes from which a bad gradient flowed, unmasked all the way, to one of `ends`."""
+        walk, tainted, pending = call.walk, set(ends), list(ends)
+        while pending:
+            node = pending.pop()
+            for user in set(walk.users[node]) - tainted:
+                edges = walk.nodes[user].next_functions
+                if any(edges[at][0] is walk.nodes[node] for at in seen.bad_outputs.get(user, ())):
+                    tainted.add(user)
+                    pending.append(user)
+        return tainted
+
+    def _observe(self, call: Backward, index: int | None, bad: list[Any], more: Fields) -> None:
+        stamp = None if index is None else call.walk.stamps[index]
+
+        def describe() -> Fields:
+            names = [call.names.tensor(each) for each in bad if isinstance(each, Tensor)]
+            return {
+                "node": call.node_reference(index),
+                "at": self._recorder.where_of(stamp, call.names),
+                "needed": call.needed(),
+                "leaves": [name or "an unnamed tensor" for name in names],
+                **more,
+            }
+
+        self._recorder.observe("nonfinite", stamp and stamp.stack, describe)
+
+
+def _evidence(node: internals.Node, gradient: Tensor, taken: Sequence[Tensor | None]) -> Fields:
+    """The values that went into the first bad element."""
+    values = _values(gradient)
+    assert values is not None
+    bad = ~values.isfinite()
+    first = tuple(bad.nonzero()[0].tolist())
+    inputs = [(slot, tensor) for slot, _, tensor in internals.saved_tensors(node)]
+    inputs += [("incoming gradient", tensor) for tensor in taken[:1] if tensor is not None]
+    found, already_bad = {}, False
+    for slot, tensor in inputs:
+        if _values(tensor) is None or tensor.is_sparse:
+            continue
+        already_bad |= _is_bad(tensor)
+        try:
+            found[slot] = _number(tensor.expand(values.shape)[first])
+        except RuntimeError:  # not elementwise
+            if _is_bad(tensor):
+                found[slot] = f"{int((~tensor.isfinite()).sum())} non-finite elements"
+    return {
+        "value": _number(values[first]),
+        "index": first,
+        "bad_elements": int(bad.sum()),
+        "elements": values.numel(),
+        "inputs": found,
+        "forward_was_bad": already_bad,
+    }
+
+
+def _number(element: Tensor) -> str:
+    return format(element.item() + 0, ".8g")

@@ -1,0 +1,136 @@
+"""After torch's version error, finds every stale tensor in the graph and the write behind each."""
+
+import collections
+import functools
+import math
+import re
+from collections.abc import Iterator
+
+from .. import internals
+from ..backward import Backward, Check
+from ..conflicts import Conflict, describe_conflict
+from ..memory import Memories, Memory, Write
+from ..trace import Fields
+from ..walk import VERSIONS, SavedVersions
+
+_SHAPE = re.compile(r"inplace operation: \[\S+ \[([\d, ]*)\]\]")
+
+
+def write_from(memory: Memory, counter: int, version: int, after: int) -> Write | None:
+    """The write that took this version counter past `version`."""
+    writes, announced = memory.writes, None
+    for index in range(memory.first_after(after), len(writes)):
+        write = writes[index]
+        if write.counter == counter and write.version_before <= version < write.version_after:
+            if write.op != "mark_dirty":
+                return write
+            announced = write  # it only declares a write, which may still follow
+        elif write.counter == counter and write.version_before > version:
+            break
+    return announced
+
+
+class StaleCheck(Check):
+    def __init__(self, memories: Memories) -> None:
+        self._memories = memories
+
+    def failed(self, call: Backward, error: BaseException, message: str) -> bool:
+        versions = VERSIONS.search(message)
+        if versions is None:
+            return False
+        current, expected = map(int, versions.groups())
+        sizes = _SHAPE.search(message)
+        shape = tuple(map(int, re.findall(r"\d+", sizes[1]))) if sizes else None
+        conflicts = list(self._conflicts(call))
+
+        def was_raised(conflict: Conflict) -> bool:
+            return (
+                (call.failed_stamp is None or conflict.stamp is call.failed_stamp)
+                and (conflict.saved_version, conflict.current_version) == (expected, current)
+                and (shape is None or conflict.layout is None or conflict.layout[0] == shape)
+            )
+
+        raised = next(filter(was_raised, conflicts), None)
+        raised = raised or self._hidden(call, expected, current, shape)
+        groups = collections.defaultdict(list, {raised.key: [raised]})
+        for conflict in conflicts:
+            if conflict is not raised:
+                groups[conflict.key].append(conflict)
+        for key, group in groups.items():
+            said = message if group[0] is raised else None
+            call.recorder.observe("stale", key, functools.partial(_describe, call, group, said))
+        return True
+
+    def _conflicts(self, call: Backward) -> Iterator[Conflict]:
+        walk, versions = call.walk, SavedVersions()
+        reached = call.failed_stamp.clock if call.failed_stamp else math.inf
+        for index in sorted(walk.executed):
+            node, stamp = walk.nodes[index], walk.stamps[index]
+            # The engine runs newer nodes first, so these have had their tensors already.
+            if stamp is not None and stamp.clock > reached:
+                continue
+            for saved in internals.saved_tensors(node):
+                slot, _, tensor = saved
+                counter = internals.counter_of(tensor)
+                current = internals.version_of(tensor) if counter else 0
+                if current == 0:
+                    continue
+                memory = self._memories.of(tensor)
+                expected = versions.of(node, stamp, saved, memory)
+                if expected != current:
+                    since = stamp.clock if stamp else 0
+                    write = write_from(memory, counter, expected, since)
+                    if write is None and stamp is call.failed_stamp:
+                        # `x.data = y` keeps the counter, so the write may be on another storage.
+                        others = self._memories.alive()
+                        found = (write_from(other, counter, expected, since) for other in others)
+                        write = next(filter(None, found), None)
+                    layout = internals.layout_of(tensor)
+                    yield Conflict(
+                        index, stamp, slot, tensor, memory, layout, expected, current, write
+                    )
+
+    def _hidden(
+        self, call: Backward, expected: int, current: int, shape: tuple[int, ...] | None
+    ) -> Conflict:
+        """For a node that does not show what it saved: the one history that fits the message."""
+        stamp = call.failed_stamp
+        conflict = Conflict(
+            call.walk.index_of(stamp), stamp, None, None, None, None, expected, current, None
+        )
+        operands = [each for each in getattr(stamp, "operands", ()) if each.layout[0] == shape]
+        fitting = [
+            (each.memory, each.layout, write)
+            for each in operands
+            for write in _fitting_writes(each.memory, expected, current, 0)
+            if write.counter == each.counter
+        ] or [
+            (memory, None, write)
+            for memory in self._memories.alive()
+            for write in _fitting_writes(memory, expected, current, stamp.clock if stamp else 0)
+            if _can_hold(memory, write, shape)
+        ]
+        if len({write.stack for _, _, write in fitting}) == 1:
+            conflict.memory, conflict.layout, conflict.write = fitting[0]
+            if len({memory.number for memory, _, _ in fitting}) > 1:
+                conflict.memory = None
+        return conflict
+
+
+def _fitting_writes(memory: Memory, expected: int, current: int, after: int) -> Iterator[Write]:
+    latest = {write.counter: write.version_after for write in memory.writes_after(after)}
+    for counter, version in latest.items():
+        if version == current and (write := write_from(memory, counter, expected, after)):
+            yield write
+
+
+def _can_hold(memory: Memory, write: Write, shape: tuple[int, ...] | None) -> bool:
+    storage = memory.storage and memory.storage()
+    if storage is None or not shape:
+        return True
+    # An expanded view has more elements than its storage, but never along one dimension only.
+    return min(shape) * write.layout[3].itemsize <= storage.nbytes()
+
+
+def _describe(call: Backward, group: list[Conflict], error: str | None) -> Fields:
+    return {**describe_conflict(call, group[0]), "error": error, "nodes": len(group)}

@@ -1,0 +1,79 @@
+"""Tells the user's files from libraries, and describes frames for the trace."""
+
+import linecache
+import os
+import sys
+import sysconfig
+from typing import Any
+
+from .patches import PROBE_FOLDER
+from .stacks import Entry
+
+_INSTALLED = {"site-packages", "dist-packages"}
+_STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
+_LONGEST_LINE = 400
+
+
+class Files:
+    def __init__(self, root: str) -> None:
+        self.root = os.path.realpath(root)
+        self._own: dict[str, str | None] = {}
+
+    def claim(self, filename: str, path: str) -> None:
+        """Count `filename` as the user's, under `path`, wherever it lies."""
+        self._own[filename] = path
+
+    def own_path(self, filename: str) -> str | None:
+        """The path within the project, or None for a library's file."""
+        if filename not in self._own:
+            self._own[filename] = self._locate(filename)
+        return self._own[filename]
+
+    def _locate(self, filename: str) -> str | None:
+        if filename.startswith(("<", PROBE_FOLDER)) or not linecache.getlines(filename):
+            return None
+        folder, name = os.path.split(filename)
+        real = os.path.join(os.path.realpath(folder), name)
+        if not real.startswith(os.path.join(self.root, "")) or real.startswith(_STANDARD_LIBRARY):
+            return None
+        parts = os.path.relpath(real, self.root).split(os.sep)
+        return None if _INSTALLED.intersection(parts) else "/".join(parts)
+
+    def describe(self, entry: Entry) -> dict[str, Any]:
+        code, (line, last_line, column, end) = entry
+        filename = code.co_filename
+        frame: dict[str, Any] = {"line": line, "function": code.co_name}
+        text = linecache.getline(filename, line)
+        path = self.own_path(filename)
+        if path is None:
+            frame["library"], frame["file"] = _library_path(filename)
+            frame["text"] = text.strip()[:_LONGEST_LINE]
+            return frame
+        frame["file"] = path
+        if last_line is not None and column is not None and end is not None:
+            frame["span"] = {
+                "column": _characters(text, column),
+                "end_line": last_line,
+                "end_column": _characters(linecache.getline(filename, last_line), end),
+            }
+        return frame
+
+
+def _characters(line: str, byte_count: int) -> int:
+    return len(line.encode(errors="replace")[:byte_count].decode(errors="ignore"))
+
+
+def _library_path(filename: str) -> tuple[str, str]:
+    """The package and the path below its import root, which gives away no home folder."""
+    if filename.startswith("<"):
+        return "python", filename
+    real = os.path.realpath(filename)
+    roots = [os.path.join(os.path.realpath(entry), "") for entry in sys.path if entry]
+    root = max((root for root in roots if real.startswith(root)), key=len, default=None)
+    path = (real[len(root) :] if root else os.path.basename(real)).replace(os.sep, "/")
+    return "python" if root == _STANDARD_LIBRARY else path.split("/")[0].removesuffix(".py"), path
+
+
+def library_version(name: str) -> str | None:
+    version = getattr(sys.modules.get(name), "__dict__", {}).get("__version__")
+    return str(version) if isinstance(version, str) else None

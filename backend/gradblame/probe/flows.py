@@ -1,0 +1,221 @@
+"""Follows each trainable leaf's values through a rerun, past the point where autograd lets go.
+
+A tensor's flows say which leaves it was computed from (as bits), and for each, the cut that the
+value has passed through, or None while autograd still follows it.
+"""
+
+import collections
+import enum
+import sys
+import weakref
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from . import internals
+from .names import running_frames, variables_of
+from .recorder import Recorder
+from .stacks import Stack, on_line
+
+T = TypeVar("T")
+
+_TO_PYTHON = {"item", "tolist", "numpy", "__float__", "__int__", "__array__"}
+_FROM_PYTHON = {"tensor", "as_tensor", "asarray", "full", "new_tensor"}
+_DELIBERATE = {"detach", "detach_", "data", "no_grad"}
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "truediv", "mse_loss", "l1_loss"}
+_ONLY_FIRST = ("_as", "to")
+_APPLY = torch.autograd.Function.apply.__code__
+
+
+class Rank(enum.IntEnum):
+    """How surely a cut is the one that starves a leaf, surest first."""
+
+    VALUE = 0
+    DELIBERATE = 1
+    THROUGH_PYTHON = 2
+    INDEX = 3
+    CUSTOM_FUNCTION = 4
+    FROZEN = 5
+
+
+class Cut(NamedTuple):
+    stack: Stack
+    op: str
+    rank: Rank
+
+
+Flows = dict[Cut | None, int]
+
+
+class ByTensor(Generic[T]):
+    """A table keyed by tensor identity that keeps no tensor alive."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[Tensor], T]] = {}
+
+    def get(self, tensor: Tensor) -> T | None:
+        entry = self._entries.get(id(tensor))
+        return entry[1] if entry else None
+
+    def set(self, tensor: Tensor, value: T) -> None:
+        key, entries = id(tensor), self._entries
+        entries[key] = weakref.ref(tensor, lambda _: entries.pop(key, None)), value
+
+
+def _merge(into: Flows, flows: Flows, rank: Rank = Rank.VALUE) -> Flows:
+    for cut, bits in flows.items():
+        key = cut._replace(rank=rank) if cut and cut.rank < rank else cut
+        into[key] = into.get(key, 0) | bits
+    return into
+
+
+def _sever(flows: Flows, cut: Cut) -> Flows:
+    return _merge({key: bits for key, bits in flows.items() if key}, {cut: flows[None]})
+
+
+class FlowTracker:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._bits: ByTensor[int] = ByTensor()
+        self._next_bit = 1
+        self._flows: ByTensor[Flows] = ByTensor()
+        self._by_memory: weakref.WeakKeyDictionary[Any, Flows] = weakref.WeakKeyDictionary()
+        self._grad_off: Stack | None = None
+        self._escapes: collections.deque[tuple[Any, Any, Flows]] = collections.deque(maxlen=32)
+        self.used = 0
+        """The leaves that some op has taken."""
+        self.reaching: Flows = {}
+        """The flows of every tensor that backward was called on."""
+
+    def bit(self, leaf: Tensor) -> int:
+        bit = self._bits.get(leaf)
+        if bit is None:
+            bit, self._next_bit = self._next_bit, self._next_bit << 1
+            self._bits.set(leaf, bit)
+        return bit
+
+    def of(self, tensor: Tensor) -> Flows:
+        known = self._flows.get(tensor)
+        if known is None:
+            known = self._by_memory.get(self._recorder.memories.of(tensor))
+        if known is None:  # made outside the mode's sight, as by `from_numpy`
+            known = {} if tensor.requires_grad else self._from_latest_escape()
+            self._flows.set(tensor, known)
+        flows = dict(known)
+        if tensor.requires_grad and internals.base_of(tensor) is None and tensor.is_leaf:
+            flows[None] = self.bit(tensor)
+        elif tensor.requires_grad:
+            for cut, bits in known.items():
+                if cut and cut.op == "apply":  # the Function's own node carries the gradient on
+                    del flows[cut]
+                    _merge(
+                        flows, {None: bits, cut._replace(op="backward"): bits}, Rank.CUSTOM_FUNCTION
+                    )
+        return flows
+
+    def reach_backward(self, outputs: list[Tensor]) -> Flows:
+        flows: Flows = {}
+        for output in outputs:
+            _merge(flows, self.of(output))
+        _merge(self.reaching, flows)
+        self._escapes.clear()
+        return flows
+
+    def grad_mode_set(self, enabled: bool) -> None:
+        if enabled:
+            self._grad_off = None
+        elif torch.is_grad_enabled():
+            stack, _ = self._recorder.stacks.capture(sys._getframe())
+            # As a decorator, the line to change is the one above the function.
+            frames = running_frames()[-3:]
+            wrapper = next((f for f in frames if f.f_code.co_name == "decorate_context"), None)
+            code = wrapper and getattr(variables_of(wrapper).get("func"), "__code__", None)
+            self._grad_off = (
+                on_line(stack.all_entries(), code, code.co_firstlineno) if code else stack
+            )
+
+    def freeze(self, leaf: Tensor) -> None:
+        stack, _ = self._recorder.stacks.capture(sys._getframe())
+        self._flows.set(leaf, {Cut(stack, "requires_grad", Rank.FROZEN): self.bit(leaf)})
+
+    def follow(
+        self, op: str, args: Any, inputs: list[Tensor], result: Any, outputs: list[Tensor]
+    ) -> None:
+        if op == "grad" or op.endswith("_like") or (op.startswith("new_") and op != "new_tensor"):
+            return  # these take a shape at most
+        if not outputs and op not in _TO_PYTHON:
+            return
+        flows = self._gather(op, args, inputs[:1] if op.endswith(_ONLY_FIRST) else inputs)
+        if (
+            not any(output is each for output in outputs for each in inputs)
+            or torch.is_grad_enabled()
+        ):
+            self.used |= flows.get(None, 0)
+        if op in _TO_PYTHON:
+            flows = _sever(flows, self._cut(op)) if None in flows else flows
+            if flows:
+                self._escapes.append(
+                    (result if type(result) is float else None, self._user_code(), flows)
+                )
+        for output in outputs:
+            rewritten = any(output is each for each in inputs)
+            if rewritten and output.requires_grad and not torch.is_grad_enabled():
+                continue  # an update of a parameter
+            kept = output.requires_grad and (rewritten or output.grad_fn is not None)
+            own = flows if kept or None not in flows else _sever(flows, self._cut(op))
+            self._flows.set(output, own)
+            memory, base = self._recorder.memories.of(output), internals.base_of(output)
+            if rewritten and base is not None:
+                self._flows.set(base, _merge(dict(self._flows.get(base) or {}), own))
+            if not (output.requires_grad and rewritten and output.is_leaf):
+                self._by_memory[memory] = own
+
+    def _gather(self, op: str, args: Any, inputs: list[Tensor]) -> Flows:
+        flows: Flows = {}
+        selects = op.strip("_") not in _ARITHMETIC and any(t.is_floating_point() for t in inputs)
+        for tensor in inputs:
+            is_index = selects and not (tensor.is_floating_point() or tensor.is_complex())
+            _merge(flows, self.of(tensor), Rank.INDEX if is_index else Rank.VALUE)
+        numbers = [arg for arg in args if isinstance(arg, float)]
+        for value, code, escaped in self._escapes if numbers else ():
+            if value in numbers and not value.is_integer():
+                _merge(flows, escaped)
+            elif value is not None and code is self._user_code():
+                _merge(flows, escaped, Rank.THROUGH_PYTHON)
+        if op in _FROM_PYTHON and not inputs:
+            _merge(flows, self._from_latest_escape())
+        return flows
+
+    def _from_latest_escape(self) -> Flows:
+        flows: Flows = {}
+        claimed = 0
+        for _, _, escaped in reversed(self._escapes):
+            fresh = {cut: bits & ~claimed for cut, bits in escaped.items() if bits & ~claimed}
+            _merge(flows, fresh, Rank.THROUGH_PYTHON)
+            for bits in fresh.values():
+                claimed |= bits
+        return flows
+
+    def _user_code(self) -> Any:
+        own = self._recorder.trace.files.own_path
+        return next((f.f_code for f in running_frames()[::-1] if own(f.f_code.co_filename)), None)
+
+    def _cut(self, op: str) -> Cut:
+        capture = self._recorder.stacks.capture
+        stack, _ = capture(sys._getframe())
+        if not torch.is_grad_enabled():
+            applying = next((frame for frame in running_frames() if frame.f_code is _APPLY), None)
+            if self._grad_off is not None:
+                stack, op = self._grad_off, "no_grad"
+            elif applying is not None:
+                stack, op = capture(applying)[0], "apply"
+            elif torch.is_inference_mode_enabled():
+                op = "inference_mode"
+        return Cut(stack, op, Rank.DELIBERATE if op in _DELIBERATE else Rank.VALUE)
+
+
+def surest_cuts(flows: Flows, bits: int, weakest: Rank) -> list[Cut]:
+    cuts = [cut for cut, passing in flows.items() if cut and passing & bits and cut.rank <= weakest]
+    surest = min((cut.rank for cut in cuts), default=None)
+    return [cut for cut in cuts if cut.rank == surest]

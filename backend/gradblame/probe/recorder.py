@@ -1,0 +1,95 @@
+"""The state that every part of the probe shares."""
+
+import functools
+import traceback
+from collections.abc import Callable, Hashable
+from types import FrameType
+from typing import Any, ParamSpec, TypeVar
+
+from torch import Tensor
+
+from . import internals
+from .memory import Memories, Memory
+from .names import Names, running_frames, script_variables
+from .patches import Patches
+from .stacks import ModuleCall, Stack, Stacks
+from .timeline import Mark, Stamp, Timeline
+from .trace import Fields, Trace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Recorder:
+    def __init__(self, trace: Trace, instruments: dict[str, Any]) -> None:
+        self.trace = trace
+        self.instruments = instruments
+        """What a rerun watches besides; `diagnosis/rerun.py` chooses them."""
+        self.patches = Patches()
+        self.stacks = Stacks()
+        self.timeline = Timeline()
+        self.memories = Memories(self.timeline)
+        self.shown: dict[int, Memory] = {}
+        """The storages whose history the report will hold."""
+
+    def names(self, frames: list[FrameType] | None = None) -> Names:
+        roots = script_variables(self.trace.files, frames or running_frames())
+        return Names(roots, self.memories)
+
+    def show(self, tensor: Tensor | Memory, names: Names) -> Memory:
+        memory = tensor if isinstance(tensor, Memory) else self.memories.of(tensor)
+        memory.name = memory.name or names.storage(memory)
+        self.shown[memory.number] = memory
+        return memory
+
+    def observe(self, event: str, key: Hashable, describe: Callable[[], Fields]) -> None:
+        """Report a symptom, with the histories so far in case the script never ends properly."""
+        clock = self.timeline.tick()
+        if self.trace.observe(event, key, lambda: {"clock": clock, **describe()}):
+            self.send_histories()
+
+    def send_histories(self) -> None:
+        memories = [each for each in self.shown.copy().values() if each.writes or each.name]
+        self.trace.emit(
+            "histories",
+            histories=[self.trace.history(memory) for memory in memories if memory.is_unsent()],
+            marks=[
+                self.trace.mark(mark) for mark in [*self.timeline.first_marks, *self.timeline.marks]
+            ],
+        )
+
+    def where(
+        self, stack: Stack | None, step: int | None = None, module: str | None = None
+    ) -> Fields:
+        return {"stack": self.trace.stack(stack), "step": step, "module": module}
+
+    def where_of(self, event: Stamp | Mark | None, names: Names | None = None) -> Fields | None:
+        if event is None:
+            return None
+        call: ModuleCall | None = getattr(event, "call", None)
+        return self.where(event.stack, event.step, names.module(call) if names else None)
+
+    def shielded(self, function: Callable[P, R]) -> Callable[P, R | None]:
+        """A fault in the probe must never reach the script. The report says that it happened."""
+
+        @functools.wraps(function)
+        def shield(*args: P.args, **kwargs: P.kwargs) -> R | None:
+            try:
+                with internals.no_torch_function():
+                    return function(*args, **kwargs)
+            except Exception as error:
+                self.report_fault(error)
+                return None
+
+        return shield
+
+    def report_fault(self, error: Exception) -> None:
+        if isinstance(error, (RecursionError, MemoryError)):
+            return  # the script is about to meet it too
+        frames = traceback.extract_tb(error.__traceback__)
+        path = " > ".join(f"{frame.name}:{frame.lineno}" for frame in frames[-4:])
+        self.trace.notice(
+            "probe_fault",
+            "One of gradblame's checks failed, so this report may be incomplete. The script was "
+            f"not affected. Please report: {type(error).__name__}: {str(error)[:300]} ({path})",
+        )

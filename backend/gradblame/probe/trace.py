@@ -1,0 +1,149 @@
+"""Writes the trace: one JSON object a line. `diagnosis/trace.py` is its schema.
+
+Stacks, layouts and sources are sent once, just before the first event that refers to them.
+"""
+
+import json
+import linecache
+import os
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .files import Files, library_version
+from .internals import Layout
+from .memory import Memory, Write
+from .patches import PROBE_FOLDER
+from .stacks import Stack
+from .timeline import Mark
+
+Fields = dict[str, Any]
+
+_DEEPEST_STACK = 120
+_MOST_OBSERVATIONS = 200
+_OPTIMIZER_FILE = os.path.join("torch", "optim", "optimizer.py")
+
+
+def send_to(descriptor: int) -> Callable[[bytes], None]:
+    def send(line: bytes) -> None:
+        remaining = memoryview(line)
+        try:
+            while remaining:
+                remaining = remaining[os.write(descriptor, remaining) :]
+        except OSError:  # the reader has gone, or the script closed the pipe; it must run on
+            return
+
+    return send
+
+
+class Trace:
+    def __init__(self, send: Callable[[bytes], None], files: Files) -> None:
+        self.send = send
+        self.files = files
+        self.lock = threading.RLock()
+        self._stacks = 0
+        self._layouts: dict[Layout, int] = {}
+        self._counters: dict[int, int] = {}
+        self._announced: set[str] = set()
+        self._observations: dict[Hashable, int] = {}
+        self.counts: list[int] = []
+
+    def emit(self, event: str, /, **fields: Any) -> None:
+        line = json.dumps({"event": event, **fields}, separators=(",", ":"), check_circular=False)
+        with self.lock:
+            self.send(line.encode() + b"\n")
+
+    def notice(self, code: str, message: str) -> None:
+        if self._first_time("notice " + code):
+            self.emit("notice", code=code, message=message)
+
+    def observe(self, event: str, key: Hashable, describe: Callable[[], Fields]) -> bool:
+        """Send a symptom and return True. A repeat, which has the same key, is only counted."""
+        with self.lock:
+            number = self._observations.get((event, key))
+            if number is not None:
+                self.counts[number] += 1
+            elif len(self.counts) < _MOST_OBSERVATIONS:
+                fields = describe()
+                self._observations[event, key] = len(self.counts)
+                self.counts.append(1)
+                self.emit(event, **fields)
+                return True
+            else:
+                self.notice("findings_dropped", "There were more faults than the report can hold.")
+            return False
+
+    def source(self, filename: str) -> None:
+        path = self.files.own_path(filename)
+        if path is not None and self._first_time("source " + path):
+            self.emit("source", path=path, text="".join(linecache.getlines(filename)))
+
+    def stack(self, stack: Stack | None) -> int | None:
+        if stack is None:
+            return None
+        if stack.number is None:
+            with self.lock:
+                self.emit("stack", frames=self._frames(stack))
+                stack.number = self._stacks
+                self._stacks += 1
+        return stack.number
+
+    def layout(self, layout: Layout) -> int:
+        number = self._layouts.get(layout)
+        if number is None:
+            shape, strides, offset, dtype = layout
+            with self.lock:
+                number = self._layouts[layout] = len(self._layouts)
+                name = str(dtype).removeprefix("torch.")
+                self.emit("layout", shape=shape, strides=strides, offset=offset, dtype=name)
+        return number
+
+    def write(self, write: Write) -> Fields:
+        entries = write.stack.all_entries() if write.stack else ()
+        stepping = any(code.co_filename.endswith(_OPTIMIZER_FILE) for code, _ in entries)
+        stepping = stepping and any(code.co_name == "step" for code, _ in entries)
+        return {
+            "op": write.op,
+            "layout": self.layout(write.layout),
+            "version_before": write.version_before,
+            "version_after": write.version_after,
+            "counter": self._counters.setdefault(write.counter, len(self._counters)),
+            "stack": self.stack(write.stack),
+            "step": write.step,
+            "clock": write.clock,
+            "optimizer": write.optimizer if stepping else None,
+        }
+
+    def history(self, memory: Memory) -> Fields:
+        return {
+            "storage": memory.number,
+            "name": memory.name,
+            "writes": [self.write(write) for write in memory.writes[:]],
+            "dropped_writes": memory.dropped,
+        }
+
+    def mark(self, mark: Mark) -> Fields:
+        return {**mark._asdict(), "stack": self.stack(mark.stack)}
+
+    def _first_time(self, what: str) -> bool:
+        new = what not in self._announced
+        self._announced.add(what)
+        return new
+
+    def _frames(self, stack: Stack) -> list[Fields]:
+        entries = [e for e in stack.all_entries() if not e[0].co_filename.startswith(PROBE_FOLDER)]
+        own = [i for i, (code, _) in enumerate(entries) if self.files.own_path(code.co_filename)]
+        # What lies outside the user's first frame only started the script.
+        entries = entries[own[0] if own else 0 :]
+        if len(entries) > _DEEPEST_STACK:
+            innermost_own = own[-1] - own[0] if own else 0
+            half = _DEEPEST_STACK // 2
+            kept = {*range(half), innermost_own, *range(len(entries) - half, len(entries))}
+            entries = [entries[index] for index in sorted(kept)]
+        frames = [self.files.describe(entry) for entry in entries]
+        for (code, _), frame in zip(entries, frames, strict=True):
+            self.source(code.co_filename)
+            name = frame.get("library")
+            if name and self._first_time("library " + name) and (version := library_version(name)):
+                self.emit("library", name=name, version=version)
+        return frames

@@ -1,0 +1,159 @@
+"""The report in a terminal: the story, labelled on the user's own lines."""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from gradblame.report.base import Site
+from gradblame.report.finding import ROLES, Finding, Verification
+from gradblame.report.model import Problem, Report
+
+_ROLE_STYLES = dict(
+    zip(ROLES, ("bold blue", "bold red", "bold magenta", "bold yellow"), strict=True)
+)
+_VERDICT_STYLES = {
+    "exact": "green",
+    "changes_training": "yellow",
+    "rejected": "red",
+    "untested": "dim",
+}
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_GUTTER = "dim"
+
+Label = tuple[Site, str, str]
+"""A site, the marker before its note, and its style."""
+
+
+def print_report(report: Report, console: Console) -> None:
+    for finding in report.findings:
+        _print(console, _finding(report, finding))
+    if report.problem:
+        _print(console, _problem(report, report.problem))
+    if report.verification:
+        _print(console, verification_lines(report.verification))
+    for notice in report.notices:
+        console.print(Text.assemble(("note: ", "bold"), _prose(notice.message)))
+    if report.outcome == "clean":
+        totals = report.totals
+        checked = f"{totals.backward_calls:,} backward calls and {totals.writes:,} writes"
+        console.print(Text.assemble(("gradblame: no findings", "bold green"), f" in {checked}"))
+
+
+def verification_lines(verification: Verification) -> Iterator[RenderableType]:
+    verdict = verification.verdict
+    yield Text.assemble(
+        (verdict, f"bold {_VERDICT_STYLES[verdict]}"), ": ", _prose(verification.reason)
+    )
+    for check in verification.checks:
+        mark = {True: ("ok  ", "green"), False: ("no  ", "red"), None: ("--  ", "dim")}[
+            check.passed
+        ]
+        yield Padding.indent(
+            Text.assemble(mark, _prose(": ".join(filter(None, [check.name, check.detail])))), 2
+        )
+
+
+def _print(console: Console, lines: Iterator[RenderableType]) -> None:
+    console.print()
+    for line in lines:
+        # Wrapping would part a line of source from its underline.
+        console.print(line, soft_wrap=isinstance(line, Text) and bool(line.no_wrap))
+
+
+def _safe(text: str) -> str:
+    """Source and names are the user's text, and must not drive the terminal."""
+    return _CONTROL.sub("\ufffd", text)
+
+
+def _prose(text: str, style: str = "") -> Text:
+    prose = Text(_safe(text), style)
+    prose.highlight_regex(r"`[^`]*`", "cyan")
+    return prose
+
+
+def _aside(heading: str, text: str) -> RenderableType:
+    return Padding.indent(Text.assemble((f"= {heading}: ", "bold"), _prose(text)), 2)
+
+
+def _finding(report: Report, finding: Finding) -> Iterator[RenderableType]:
+    rank = "" if finding.rank is None else f" in rank {finding.rank}"
+    yield Text.assemble(
+        (f"error[{finding.kind}]{rank}: ", "bold red"), _prose(finding.summary, "bold")
+    )
+    yield from _snippets(
+        report,
+        [
+            (site, f"({ROLES.index(role) + 1}) {site.title}", _ROLE_STYLES[role])
+            for role, site in finding.sites()
+        ],
+    )
+    yield from (_aside(f"{role} unknown", why) for role, why in finding.unknown.items())
+    yield from (_aside("why", paragraph) for paragraph in finding.explanation)
+    yield from (_aside(_safe(each.label.lower()), each.value) for each in finding.evidence)
+    if finding.count > 1:
+        yield _aside("repeats", f"{finding.count:,} times in this run")
+    yield from (_aside("help", advice) for advice in finding.advice)
+    for fix in finding.fixes:
+        yield Text()
+        yield Text.assemble(("fix: ", "bold green"), _prose(fix.title, "bold"))
+        yield from verification_lines(fix)
+        for line in fix.patch.splitlines() if fix.verdict != "rejected" else ():
+            yield Text(_safe(line), {"+": "green", "-": "red"}.get(line[:1], "dim"), no_wrap=True)
+
+
+def _problem(report: Report, problem: Problem) -> Iterator[RenderableType]:
+    yield Text.assemble((f"error[{problem.cause}]: ", "bold red"), _prose(problem.message, "bold"))
+    if problem.site:
+        yield from _snippets(report, [(problem.site, problem.site.title, "bold red")])
+    if problem.advice:
+        yield _aside("help", problem.advice)
+    if problem.setting and problem.setting not in problem.message:
+        yield _aside("setting", problem.setting)
+
+
+def _snippets(report: Report, labels: list[Label]) -> Iterator[Text]:
+    width = max((len(str(site.line)) for site, _, _ in labels), default=1)
+    several_steps = len({site.step for site, _, _ in labels} - {None}) > 1
+
+    def gutter(number: object = "") -> tuple[str, str]:
+        return f"{number:>{width}} | ", _GUTTER
+
+    for file in dict.fromkeys(site.file for site, _, _ in labels):
+        source = report.source(file)
+        lines = re.split(r"\r\n|\r|\n", source.text) if source else []
+        in_file = sorted(
+            (label for label in labels if label[0].file == file), key=lambda x: x[0].line
+        )
+        previous = None
+        for number, group in itertools.groupby(in_file, key=lambda label: label[0].line):
+            if previous is None or (source and source.cells):
+                yield Text.assemble(
+                    (f"{'':>{width}}--> ", _GUTTER), _safe(report.place(file, number))
+                )
+            elif number > previous + 1:
+                yield Text("...", _GUTTER)
+            previous = number
+            line = _safe(lines[number - 1]) if 0 < number <= len(lines) else ""
+            yield Text.assemble(gutter(number), line.expandtabs(4), no_wrap=True)
+            for site, marker, style in group:
+                start, end = _underlined(site, line)
+                step = (
+                    f" [step {site.step}]" if site.step and (several_steps or site.step > 1) else ""
+                )
+                note = _safe(f"{marker}: {site.label}".rstrip(": ") + step)
+                underline = " " * start + "^" * max(end - start, 1)
+                yield Text.assemble(gutter(), (f"{underline} {note}", style), no_wrap=True)
+
+
+def _underlined(site: Site, line: str) -> tuple[int, int]:
+    """In terminal cells, which tabs and wide characters fill more of."""
+    start, end = len(line) - len(line.lstrip()), len(line.rstrip())
+    if site.span:
+        start = site.span.column
+        end = site.span.end_column if site.span.end_line == site.line else end
+    return cell_len(line[:start].expandtabs(4)), cell_len(line[:end].expandtabs(4))

@@ -1,0 +1,109 @@
+"""Executes a request's project, or a variant of it, and diagnoses each execution."""
+
+import codecs
+import secrets
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from gradblame.diagnosis.diagnose import diagnose
+from gradblame.diagnosis.trace import Trace
+from gradblame.execution.job import Executor, Job, Stream
+from gradblame.intake.project import Project
+from gradblame.report.model import Report
+from gradblame.run import Observer, Phase, Progress, Request
+
+# A local run has no limit on output, so its report keeps the two ends.
+_OUTPUT_KEPT_AT_EACH_END = 2 << 20
+
+
+@dataclass(frozen=True)
+class Execution:
+    trace: Trace
+    report: Report
+
+
+class Runner:
+    """All executions of one run, which start from the same random states."""
+
+    def __init__(self, request: Request, executor: Executor, observer: Observer) -> None:
+        self.request = request
+        self.observer = observer
+        self.executions = 0
+        self._executor = executor
+        self._seed = secrets.randbits(62)
+
+    def execute(
+        self,
+        phase: Phase,
+        project: Project | None = None,
+        instruments: dict[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Execution:
+        request, first = self.request, self.executions == 0
+        self.executions += 1
+        job = Job(
+            project or request.project,
+            self._seed,
+            folder=request.folder,
+            invoked_as=request.invoked_as,
+            module=request.module,
+            first=first,
+            timeout=timeout,
+            instruments=instruments or {},
+        )
+        sink = _Collector(self.observer, phase, first)
+        self.observer.progress(Progress(phase="starting" if first else phase))
+        started = time.monotonic()
+        ended = self._executor.execute(job, sink, self.observer.cancel)
+        seconds = time.monotonic() - started
+        report = diagnose(
+            sink.collected,
+            job.project,
+            status=ended.status,
+            stopped=ended.problem,
+            confined=request.folder is None,
+            isolation=self._executor.isolation,
+        )
+        report.output = sink.text()
+        report.totals.seconds = round(seconds, 3)
+        return Execution(sink.collected, report)
+
+
+class _Collector:
+    def __init__(self, observer: Observer, phase: Phase, shown: bool) -> None:
+        self.collected = Trace()
+        self._observer = observer
+        self._phase = phase
+        self._shown = shown
+        self._progress: Progress | None = None
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {"stdout": decoder("replace"), "stderr": decoder("replace")}
+        self._pieces: list[str] = []
+        self._size = 0
+        self._dropped = 0
+
+    def output(self, stream: Stream, chunk: bytes) -> None:
+        text = self._decoders[stream].decode(chunk)
+        self._pieces.append(text)
+        self._size += len(text)
+        if self._size > 4 * _OUTPUT_KEPT_AT_EACH_END:
+            whole, end = "".join(self._pieces), _OUTPUT_KEPT_AT_EACH_END
+            self._dropped += len(whole) - 2 * end
+            self._pieces, self._size = [whole[:end], whole[-end:]], 2 * end
+        if self._shown and text:
+            self._observer.output(text)
+
+    def trace(self, chunk: bytes) -> None:
+        self.collected.feed(chunk)
+        totals = self.collected.totals
+        progress = Progress(
+            phase=self._phase, steps=totals.steps, backward_calls=totals.backward_calls
+        )
+        if progress != self._progress:
+            self._progress = progress
+            self._observer.progress(progress)
+
+    def text(self) -> str:
+        gap = [f"\n[{self._dropped:,} characters left out]\n"] if self._dropped else []
+        return "".join([*self._pieces[:1], *gap, *self._pieces[1:]])
