@@ -54,7 +54,7 @@ window.highlighted = new Promise((resolve) =>
 def upload_seconds(page: Page, server: Server, idle: float) -> float:
     page.goto(f"{server.url}/?token={server.token}")
     time.sleep(idle)
-    page.get_by_label("Files").set_input_files(CASES / "fed_back_prediction" / "script.py")
+    page.get_by_label("Upload").set_input_files(CASES / "fed_back_prediction" / "script.py")
     page.locator(OFFENDER).wait_for()
     seconds = float(page.evaluate("highlighted.then((now) => now - chosenAt)")) / 1000
     server.client.finished(page.url.rpartition("/")[2])

@@ -161,7 +161,7 @@ def test_a_missing_package_is_added_to_a_new_run(show):
 def test_panels_resize_and_the_theme_is_remembered(show):
     page = show(unrolled())
     width = panel(page, "Source").bounding_box()["width"]
-    page.get_by_role("separator", name="Resize source and graph").press("ArrowRight")
+    page.get_by_role("separator", name="Resize left and right").press("ArrowRight")
     button(page, "Use the dark theme").click()
     page.reload()
     expect(page.locator("html")).to_have_css("color-scheme", "dark")

@@ -68,11 +68,11 @@ def test_markdown_is_copied_and_json_opens_again(show):
 
     page.get_by_role("link", name="start page").click()
     for content, message in [(saved[:99], "not JSON"), (b'{"format": 2}', "Upgrade gradblame")]:
-        page.get_by_label("Files").set_input_files(
+        page.get_by_label("Upload").set_input_files(
             {"name": "r.json", "mimeType": "", "buffer": content}
         )
         expect(page.get_by_role("alert")).to_contain_text(message)
-    page.get_by_label("Files").set_input_files({"name": "r.json", "mimeType": "", "buffer": saved})
+    page.get_by_label("Upload").set_input_files({"name": "r.json", "mimeType": "", "buffer": saved})
     expect(page.locator(MUTATION)).to_have_text("frame[:, 2:] += 1")
 
 

@@ -31,7 +31,7 @@ def paste(page, text):
 
 def test_an_upload_shows_both_highlights(signed_in):
     page = signed_in()
-    page.get_by_label("Files").set_input_files(CASES / "fed_back_prediction/script.py")
+    page.get_by_label("Upload").set_input_files(CASES / "fed_back_prediction/script.py")
     expect(page.locator(MUTATION)).to_have_text("frame[:, KNOWN:] = forecast.detach()")
     expect(page.locator(MUTATION)).to_be_in_viewport(ratio=1)
     expect(page.locator(OFFENDER)).to_contain_text("AddmmBackward0")
@@ -87,7 +87,9 @@ def test_a_folder_asks_for_its_entry_and_takes_options(signed_in, tmp_path):
     button(page, "Options").click()
     page.get_by_label("Arguments").fill("--name 'a b'")
     page.get_by_label("Environment variables").fill("MODE=fast")
-    page.get_by_label("Folder", exact=True).set_input_files(tmp_path)
+    with page.expect_file_chooser() as chooser:
+        button(page, "Choose a folder").click()
+    chooser.value.set_files(tmp_path)
     button(page, "two.py").click()
     expect(headline(page)).to_have_text("Backward was never called")
     expect(page.get_by_role("log")).to_contain_text("two.py', '--name', 'a b'] fast from a file")
@@ -114,7 +116,7 @@ def test_a_dropped_zip_with_a_notebook_is_told_in_cells(signed_in, tmp_path):
 def test_a_refused_upload_says_why_and_keeps_the_paste(signed_in):
     page = signed_in()
     page.get_by_role("textbox", name="Script").fill("print(1)")
-    page.get_by_label("Files").set_input_files({"name": "a.py", "mimeType": "", "buffer": b""})
+    page.get_by_label("Upload").set_input_files({"name": "a.py", "mimeType": "", "buffer": b""})
     expect(page.get_by_role("alert")).to_contain_text("empty")
     button(page, "Remove these files").click()
     expect(page.get_by_role("textbox", name="Script")).to_have_text("print(1)")

@@ -48,7 +48,6 @@ function Workspace({ report, host = {} }: { report: Report; host?: Host }) {
     "Details",
     <DetailsPanel {...props} host={host} comparison={comparison} tab={tab} onTab={setTab} />,
   );
-  const history = panel("History", <HistoryPanel {...props} />);
 
   return (
     <main className="debugger">
@@ -63,18 +62,18 @@ function Workspace({ report, host = {} }: { report: Report; host?: Host }) {
         </Boundary>
       </section>
       {focus.graph || focus.timeline?.events.length ? (
-        <Split name="upper and lower panels" direction="column" initial={60}>
-          <Split name="source and graph" direction="row" initial={50}>
+        <Split name="left and right" direction="row" initial={50}>
+          <Split name="source and history" direction="column" initial={68}>
             {source}
-            {panel("Graph", <GraphPanel {...props} />)}
+            {panel("History", <HistoryPanel {...props} />)}
           </Split>
-          <Split name="history and details" direction="row" initial={50}>
-            {history}
+          <Split name="graph and details" direction="column" initial={58}>
+            {panel("Graph", <GraphPanel {...props} />)}
             {details}
           </Split>
         </Split>
       ) : (
-        <Split name="source and details" direction="row" initial={50}>
+        <Split name="left and right" direction="row" initial={50}>
           {source}
           {details}
         </Split>

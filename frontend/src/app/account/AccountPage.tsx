@@ -130,9 +130,10 @@ export function AccountPage({ member }: { member: Api["Member"] }) {
         <div className="narrow">
           <div className="actions">
             <div className="grow">
-              <h1>{member.name}</h1>
+              <h1>Account</h1>
               <p className="muted">
-                {[standing(member), member.email].filter(Boolean).join(" · ")}
+                Signed in as {member.name}
+                {member.email && ` (${member.email})`}
               </p>
             </div>
             <button

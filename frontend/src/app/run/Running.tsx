@@ -1,6 +1,6 @@
 /** A run that has no report yet. */
 
-import { Square } from "lucide-react";
+import { CircleStop } from "lucide-react";
 import { useEffect, useState } from "react";
 import { api, type Api } from "../../api/client";
 import { Output } from "../../debugger/details/Output";
@@ -69,11 +69,11 @@ export function Running({ run, live }: { run: Api["Run"]; live: Live }) {
           disabled={cancelled}
           onClick={() => cancelling.run(() => api.cancel(run.id).then(() => setCancelled(true)))}
         >
-          <Square /> Cancel
+          <CircleStop /> Cancel
         </button>
         <Failure error={cancelling.error} />
       </div>
-      <Split name="source and details" direction="row" initial={50}>
+      <Split name="left and right" direction="row" initial={50}>
         <section className="panel" aria-label="Source">
           <div className="panel-bar">
             <h2 className="caption">Source</h2>

@@ -102,8 +102,8 @@ export function ShareDialog({ id, onClose }: { id: string; onClose: () => void }
       )}
       {sharing && !link && (
         <div className="actions wrap">
-          <label className="actions grow">
-            <span className="clip">Expires</span>
+          <label className="actions expiry">
+            Expires
             <select value={days} onChange={(event) => setDays(event.target.value)}>
               {Object.entries(EXPIRIES).map(([value, name]) => (
                 <option key={value} value={value}>

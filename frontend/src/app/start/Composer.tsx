@@ -46,7 +46,6 @@ export function Composer() {
   const [held, setHeld] = useState<{ files: Upload; candidates?: string[] | null }>();
   const { busy, error, run } = useAction();
   const fileInput = useRef<HTMLInputElement>(null);
-  const folderInput = useRef<HTMLInputElement>(null);
 
   async function send(files: Upload, entry?: string) {
     const [only] = files;
@@ -87,6 +86,11 @@ export function Composer() {
     const files = chosenFiles(target.files);
     target.value = "";
     sendFiles(files);
+  }
+
+  function browse(forFolder: boolean) {
+    fileInput.current?.toggleAttribute("webkitdirectory", forFolder);
+    fileInput.current?.click();
   }
 
   useRunKeys(submit);
@@ -143,10 +147,10 @@ export function Composer() {
               A script, a notebook, a folder or a zip. A saved report opens too.
             </p>
             <div className="actions">
-              <button className="button compact" onClick={() => fileInput.current?.click()}>
+              <button className="button compact" onClick={() => browse(false)}>
                 Choose files
               </button>
-              <button className="button compact" onClick={() => folderInput.current?.click()}>
+              <button className="button compact" onClick={() => browse(true)}>
                 Choose a folder
               </button>
             </div>
@@ -155,16 +159,8 @@ export function Composer() {
               type="file"
               multiple
               hidden
-              aria-label="Files"
+              aria-label="Upload"
               onChange={choose}
-            />
-            <input
-              ref={folderInput}
-              type="file"
-              hidden
-              aria-label="Folder"
-              onChange={choose}
-              {...{ webkitdirectory: "" }}
             />
           </div>
         </div>

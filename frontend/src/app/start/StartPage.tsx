@@ -1,4 +1,4 @@
-import { use } from "react";
+import { use, useState } from "react";
 import { api, uploadOf, type Api } from "../../api/client";
 import { useLoaded } from "../../api/useLoaded";
 import { SandboxLabel, useTitle } from "../../debugger/Heading";
@@ -10,7 +10,10 @@ import { Composer } from "./Composer";
 import { RunList } from "./RunList";
 import "./Start.css";
 
+const EXAMPLES_AT_FIRST = 8;
+
 function Examples() {
+  const [showsAll, setShowsAll] = useState(false);
   const { value: examples } = useLoaded(api.examples);
   const { busy, error, run } = useAction();
   const start = ({ title, files }: Api["Example"]) =>
@@ -20,10 +23,19 @@ function Examples() {
   if (!examples?.length) return null;
   return (
     <section className="stack" aria-labelledby="examples">
-      <h2 id="examples">Try an example</h2>
+      <div className="actions">
+        <h2 id="examples" className="grow">
+          Try an example
+        </h2>
+        {examples.length > EXAMPLES_AT_FIRST && (
+          <button className="link" aria-expanded={showsAll} onClick={() => setShowsAll(!showsAll)}>
+            {showsAll ? "Show fewer" : `Show all ${examples.length}`}
+          </button>
+        )}
+      </div>
       <Failure error={error} />
       <ul className="examples">
-        {examples.map((example) => (
+        {examples.slice(0, showsAll ? undefined : EXAMPLES_AT_FIRST).map((example) => (
           <li key={example.name}>
             <button className="card" disabled={busy} onClick={() => start(example)}>
               <strong>

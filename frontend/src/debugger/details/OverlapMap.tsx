@@ -14,14 +14,15 @@ export function describeOverlap({ touched, total, exact }: Overlap): string {
 export function OverlapMap({ overlap }: { overlap: Overlap }) {
   const rows = overlap.cells.slice(0, MOST_CELLS).map((row) => row.slice(0, MOST_CELLS));
   const columns = Math.max(0, ...rows.map((row) => row.length));
-  const size = Math.min(LARGEST_CELL, WIDTH / columns, HEIGHT / rows.length);
-  const side = size > 4 ? size - 1.5 : size;
+  const across = Math.min(LARGEST_CELL, Math.floor(WIDTH / columns));
+  const down = Math.min(LARGEST_CELL, Math.floor(HEIGHT / rows.length));
+  const inset = (size: number) => (size > 2 ? size - 1 : size);
   return (
     <figure className="overlap">
       {columns > 0 && (
         <svg
-          width={columns * size}
-          height={rows.length * size}
+          width={columns * across}
+          height={rows.length * down}
           role="img"
           aria-label="Map of the touched elements"
         >
@@ -31,11 +32,11 @@ export function OverlapMap({ overlap }: { overlap: Overlap }) {
                 key={`${x} ${y}`}
                 className={share > 0 ? "touched" : undefined}
                 opacity={share > 0 ? 0.35 + 0.65 * Math.min(1, share) : undefined}
-                x={x * size}
-                y={y * size}
-                width={side}
-                height={side}
-                rx={side / 6}
+                x={x * across}
+                y={y * down}
+                width={inset(across)}
+                height={inset(down)}
+                rx={Math.min(across, down) / 6}
               />
             )),
           )}

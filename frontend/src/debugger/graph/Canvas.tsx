@@ -78,7 +78,11 @@ export function Canvas({ drawing, target, stateOf, onActivate, onFold }: Props) 
       camera.current?.panBy({ x: old.x - target.x, y: old.y - target.y });
       if (hadFocus.current) focusBox(target);
     }
+    const { labelAt } =
+      drawing.arrows.find(({ kind, from }) => kind === "carrier" && boxes[from] === target) ?? {};
     camera.current?.show(target);
+    if (labelAt && !target.offending)
+      camera.current?.show({ ...labelAt, width: target.width, height: 4 * target.height });
   });
   useLayoutEffect(() => follow(), [drawing, target]);
 

@@ -5,6 +5,8 @@ import { zoom, zoomIdentity, zoomTransform } from "d3-zoom";
 import type { Drawing, PlacedBox, Point } from "./layout";
 
 const MARGIN = 24;
+/** The further room that the buttons and the minimap take at the sides. */
+const CONTROLS = 50;
 const SMALLEST_LEGIBLE = 0.8;
 
 export interface Area extends Point {
@@ -76,14 +78,18 @@ export class Camera {
     const scale = this.scaleToFit(right - left, box.height);
     const together = scale >= 0.6;
     const k = together ? Math.min(scale, 0.95) : SMALLEST_LEGIBLE;
-    // Near the top or the bottom of a drawing, exact centring would leave half the panel empty.
-    const half = (this.svg.clientHeight / 2 - MARGIN) / k;
-    const y = Math.max(Math.min(half, drawing.height / 2), Math.min(box.y, drawing.height - half));
-    this.centre({ x: together ? (left + right) / 2 : box.x, y }, k);
+    // Near an edge of the drawing, exact centring would leave half the panel empty.
+    const within = (wanted: number, size: number, room: number) => {
+      const half = Math.min((room / 2 - MARGIN) / k, size / 2);
+      return Math.max(half, Math.min(wanted, size - half));
+    };
+    const room = Math.max(this.svg.clientWidth - 2 * CONTROLS, (right - left) * k);
+    const x = together ? within((left + right) / 2, drawing.width, room) : box.x;
+    this.centre({ x, y: within(box.y, drawing.height, this.svg.clientHeight) }, k);
   }
 
-  /** Moves only if `box` is out of view or too small to read. */
-  show(box: PlacedBox) {
+  /** Moves only if `box` is out of view. Its `x` and `y` are its centre. */
+  show(box: Area) {
     const { x, y, width, height } = this.area();
     const inView =
       Math.abs(box.x - x - width / 2) <= (width - box.width) / 2 &&

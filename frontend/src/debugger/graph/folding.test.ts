@@ -48,6 +48,18 @@ describe("the first view", () => {
     expect(shown).toEqual(["LSTMCell ×37", ...cell().map(({ name }) => name), "LSTMCell ×62"]);
   });
 
+  test("does not take the gates of one cell for a loop", () => {
+    const gates = "Add Sigmoid Add Sigmoid Mul Add Tanh Sub Mul Add";
+    const shown = titles(
+      chain(
+        times(9, () => ops(`Split ${gates}`, { module: "cell" })),
+        { modules },
+      ),
+      [0],
+    );
+    expect(shown.join(" ")).toBe(`Split ${gates} LSTMCell ×8`);
+  });
+
   test("counts the outer of two nested loops", () => {
     const outer = () => [
       ...times(5, () => ops("Mul Add", { stack: 1 })),

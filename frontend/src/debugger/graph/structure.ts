@@ -115,11 +115,15 @@ function loopOf(
   last: number,
   depth: number,
 ) {
+  const body = recurring.slice(first, last + 1);
+  // The gates of one cell repeat an op or two by chance. In a loop, nearly everything repeats.
+  const repeated = body.filter(({ count }) => count >= FEWEST_ITERATIONS);
+  if (repeated.length < 0.8 * body.length) return undefined;
   let anchor: Recurrence | undefined;
-  for (const candidate of new Set(recurring.slice(first, last + 1))) {
+  for (const candidate of new Set(repeated)) {
     const { count } = candidate;
     const reach = ((candidate.last - candidate.first) * count) / (count - 1);
-    const spread = count >= FEWEST_ITERATIONS && reach >= 0.75 * (last - first);
+    const spread = reach >= 0.75 * (last - first);
     if (spread && candidate.first >= first && candidate.last <= last) {
       if (!anchor || count < anchor.count) anchor = candidate;
     }

@@ -153,7 +153,7 @@ export function Lanes({ report, timeline, index, onGo }: Props) {
         style={{ gridColumn: column++, gridRow }}
         role="option"
         aria-selected={at === index}
-        aria-label={description}
+
         title={description}
         onClick={() => onGo(at, false)}
       >
@@ -164,6 +164,7 @@ export function Lanes({ report, timeline, index, onGo }: Props) {
         )}
         {role ? shortLabel(event) : event.kind === "write" && `v${event.write.version_after}`}
         {failed && <span className="event-failed">×</span>}
+        <span className="unseen">{description}</span>
       </div>,
     );
   }
@@ -194,7 +195,7 @@ export function Lanes({ report, timeline, index, onGo }: Props) {
         className="lanes"
         style={{
           gridTemplateColumns: `max-content repeat(${column - 2}, auto)`,
-          gridTemplateRows: `20px repeat(${names.length}, 28px)`,
+          gridTemplateRows: `20px repeat(${names.length}, 26px)`,
         }}
       >
         <div className="lane-name" style={{ gridRow: 1 }} aria-hidden />

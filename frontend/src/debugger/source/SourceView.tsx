@@ -132,7 +132,11 @@ export function SourceView({ source, annotations, selected, edit, onLine, onSite
   function click({ target }: MouseEvent) {
     const { gap, site } =
       (target as Element).closest<HTMLElement>("[data-gap], [data-site]")?.dataset ?? {};
-    if (gap) setOpened([...opened, Number(gap)]);
+    if (gap) {
+      // Or else an editor that is scrolled to its end would stay there.
+      editor.current?.dispatch({ effects: editor.current.scrollSnapshot() });
+      setOpened([...opened, Number(gap)]);
+    }
     if (site && !edit) onSite?.(site as Role);
   }
 

@@ -1,7 +1,7 @@
 import { Lightbulb } from "lucide-react";
 import { describePlace, extentOnLine, lineText } from "../../report/places";
 import { ROLES, type Finding, type Report, type Role, type Site } from "../../report/types";
-import { grouped, KIND_NAMES, roleTitle } from "../../report/words";
+import { counted, grouped, KIND_NAMES, roleTitle } from "../../report/words";
 import { Badge } from "../../ui/Badge";
 import { Prose } from "../../ui/Prose";
 import type { PanelProps } from "../focus";
@@ -66,11 +66,14 @@ function SiteCard({
   );
 }
 
+/** Columns as wide as their texts are long end on about the same line. */
+const shareFor = (sentences: string[]) => ({ flexGrow: Math.max(150, sentences.join().length) });
+
 export function FindingStory(props: PanelProps & { finding: Finding }) {
   const { finding } = props;
   const { kind, summary, count, rank, library, explanation, advice } = finding;
   const tags = [
-    count > 1 && `${grouped(count)} times`,
+    count > 1 && counted(count, "occurrence"),
     rank !== null && `rank ${rank}`,
     library && `in ${library.name} ${library.version ?? ""}`,
   ];
@@ -99,12 +102,12 @@ export function FindingStory(props: PanelProps & { finding: Finding }) {
       </ol>
       <div className="reasons">
         {explanation.length > 0 && (
-          <p>
+          <p style={shareFor(explanation)}>
             <Prose text={explanation.join(" ")} />
           </p>
         )}
         {advice.length > 0 && (
-          <div className="advice">
+          <div className="advice" style={shareFor(advice)}>
             <Lightbulb role="img" aria-label="What to try" />
             <p>
               <Prose text={advice.join(" ")} />
