@@ -64,7 +64,7 @@ def test_a_run_streams_and_blames_the_right_lines(server, client):
         (PREAMBLE + "raise ValueError('nul \\0 \\ud800')", "script_error", "exception", "nul"),
         (PREAMBLE + "import ctypes; ctypes.string_at(0)", "script_error", "crash", "SEGV"),
         (PREAMBLE + "while True: print('x' * 999)", "limit_exceeded", "limit", "OUTPUT_LIMIT"),
-        (PREAMBLE + CAUGHT + "while True: pass", "findings", "limit", "GRADBLAME_RUN_TIMEOUT"),
+        (PREAMBLE + CAUGHT + ENDLESS, "findings", "limit", "GRADBLAME_RUN_TIMEOUT"),
     ],
     ids=["syntax", "module", "exception", "crash", "flood", "endless"],
 )

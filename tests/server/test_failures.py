@@ -4,6 +4,7 @@ import signal
 import sqlite3
 from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 
 from tests.server.reports import SCRIPT
@@ -114,16 +115,18 @@ def test_runs_and_streams_outlive_a_database_restart(tmp_path, postgres):
         running, waiting = accepting.submit(SCRIPT), accepting.submit(SCRIPT)
         events = streaming.events(running)
         next(event for event in events if event[2].get("status") == "running")
+        sandboxes = psutil.Process(worker.process.pid).children
+        wait_for(sandboxes, "the script to start")
 
         postgres.crash()
         try:
             refused = accepting.upload(SCRIPT)
             assert (refused.status_code, refused.headers["Retry-After"]) == (503, "2")
             assert accepting.get("/api/health").status_code == 503
-            worker.await_event("database unavailable")
+            wait_for(lambda: not sandboxes(), "the script to end, with nowhere to store its result")
         finally:
             postgres.start()
 
         assert [name for _, name, _ in events][-1] == "end"
-        assert ending(streaming, running)[0] == ending(streaming, waiting)[0] == "findings"
+        assert ending(streaming, running) == ending(streaming, waiting) == ("findings", 1)
         assert len(accepting.get("/api/runs").json()) == 2

@@ -95,6 +95,12 @@ class Attempt(Observer):
 
     def progress(self, progress: Progress) -> None:
         with self._unsaved_lock:
+            # Of those that come between two saves, only the latest of each phase is news.
+            self._unsaved = [
+                (name, data)
+                for name, data in self._unsaved
+                if not (isinstance(data, Progress) and data.phase == progress.phase)
+            ]
             self._unsaved.append(("progress", progress))
 
     def clock(self) -> float:

@@ -1,10 +1,13 @@
 """Making a share link, and reading a run through one."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Request, Response
 
 from gradblame.report.model import Report
 from gradblame.report.reading import read_report
 from gradblame.server.exposure import examine
+from gradblame.server.refusals import Refused
 from gradblame.server.routes.bodies import SmallBodyRoute, with_report
 from gradblame.server.routes.context import OPEN, THROTTLED, Caller, Key, Server, link_prefix
 from gradblame.server.routes.exports import DOWNLOAD, export
@@ -29,7 +32,11 @@ def share_run(
 ) -> ShareLink:
     """A run has one link. Asking again keeps its address and replaces its expiry."""
     days = options.expires_in_days if options else None
-    return server.shares.share(caller.id, id, days, link_prefix(request))
+    link = server.shares.share(caller.id, id, days, link_prefix(request))
+    # Removing home folders from a huge report takes seconds. Spare the first viewer that.
+    with suppress(Refused):
+        server.shares.read(link.url.rpartition("/")[2])
+    return link
 
 
 @router.delete("/runs/{id}/share", status_code=204)
