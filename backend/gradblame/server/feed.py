@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _LEAST_SECONDS_BETWEEN_POLLS = 0.01
 
+_Batch = list[tuple[int, str, str]]
+
 
 class _Follower:
     def __init__(self, run_id: str) -> None:
@@ -31,6 +33,7 @@ class Feed:
     def __init__(self, runs: Runs) -> None:
         self._runs = runs
         self._followers: set[_Follower] = set()
+        self._queries: dict[tuple[str, int], asyncio.Task[_Batch]] = {}
         self._news = asyncio.Event()
         self._poller: asyncio.Task[None] | None = None
 
@@ -62,7 +65,15 @@ class Feed:
                 position = pulse.position
         yield ServerSentEvent("{}", event="end")
 
-    async def _after(self, run_id: str, number: int) -> list[tuple[int, str, str]]:
+    async def _after(self, run_id: str, number: int) -> _Batch:
+        """Streams that are at the same place in a run share one query."""
+        place = (run_id, number)
+        if place not in self._queries:
+            self._queries[place] = asyncio.create_task(self._query(run_id, number))
+            self._queries[place].add_done_callback(lambda _: self._queries.pop(place))
+        return await asyncio.shield(self._queries[place])
+
+    async def _query(self, run_id: str, number: int) -> _Batch:
         while True:
             with suppress(*UNAVAILABLE):
                 return await asyncio.to_thread(self._runs.events_after, run_id, number)

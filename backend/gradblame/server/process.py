@@ -88,6 +88,8 @@ def serve(settings: ServerSettings, *, with_worker: bool, no_sandbox: bool) -> N
             access_log=False,
             server_header=False,
             ws="none",
+            # Longer than clients and proxies keep a connection, so none is closed as it is reused.
+            timeout_keep_alive=125,
             timeout_graceful_shutdown=5,
         )
         _announce(settings, listener.getsockname()[1], token, core.isolation)

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -66,7 +67,8 @@ def new_id() -> str:
 
 
 def link_is_live() -> sa.ColumnElement[bool]:
-    return sa.or_(shares.c.expires_at.is_(None), shares.c.expires_at > now())
+    when_executed = sa.bindparam(None, callable_=now, type_=shares.c.expires_at.type)
+    return sa.or_(shares.c.expires_at.is_(None), shares.c.expires_at > when_executed)
 
 
 def owned(member_id: str, run_id: str) -> sa.ColumnElement[bool]:
@@ -185,14 +187,8 @@ class Runs:
 
     def read(self, member_id: str, run_id: str, link_prefix: str) -> tuple[Run, bytes | None]:
         """The run without its report, and the report's stored JSON."""
-        statement = (
-            _summaries()
-            .add_columns(projects.c.outline, reports.c.body)
-            .join(projects, projects.c.run_id == runs.c.id)
-            .outerjoin(reports, reports.c.run_id == runs.c.id)
-        )
         with self._database.read() as connection:
-            row = found(connection.execute(statement.where(owned(member_id, run_id))).first())
+            row = found(connection.execute(_details().where(owned(member_id, run_id))).first())
             position = _positions(connection).get(run_id) if row.status == "queued" else None
         outline = Outline.model_validate_json(row.outline)
         link = row.token and {"url": link_prefix + row.token, "expires_at": row.expires_at}
@@ -303,9 +299,20 @@ def _stored_project(
     }
 
 
+@cache
 def _summaries() -> sa.Select[Any]:
     live_link = sa.and_(shares.c.run_id == runs.c.id, link_is_live())
     return sa.select(runs, shares.c.token, shares.c.expires_at).outerjoin(shares, live_link)
+
+
+@cache
+def _details() -> sa.Select[Any]:
+    return (
+        _summaries()
+        .add_columns(projects.c.outline, reports.c.body)
+        .join(projects, projects.c.run_id == runs.c.id)
+        .outerjoin(reports, reports.c.run_id == runs.c.id)
+    )
 
 
 def _summary(row: sa.Row[Any]) -> dict[str, Any]:
