@@ -33,6 +33,12 @@ class Runner:
         self._executor = executor
         self._seed = secrets.randbits(62)
 
+    def beside(self, request: Request) -> "Runner":
+        """For a project in another folder, which is to start from the same random states."""
+        other = Runner(request, self._executor, self.observer)
+        other._seed = self._seed
+        return other
+
     def execute(
         self,
         phase: Phase,

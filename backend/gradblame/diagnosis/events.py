@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt
 
 from gradblame.report.base import Frame, Layout, Notice
 from gradblame.report.finding import NodeRef
@@ -214,6 +214,50 @@ class Growth(Observation):
     steps: int
 
 
+class Sketch(BaseModel):
+    """Stands for a tensor in comparisons."""
+
+    size: int
+    projections: list[FiniteFloat] | None
+    """Null if the tensor is not finite."""
+
+
+class Reading(BaseModel):
+    """Either is null if it could not be read."""
+
+    value: Sketch | None
+    gradient: Sketch | None
+
+
+class MeasuredStep(BaseModel):
+    number: int
+    oldest: int
+    """The earliest step whose nodes a backward call of this step ran through."""
+    losses: list[Sketch | None]
+    accumulated: dict[str, list[Reading]]
+    """By leaf: its `.grad` after the step's last backward call."""
+    returned: dict[str, list[Reading]]
+    """What `autograd.grad` returned for it."""
+    applied: dict[str, list[Reading]]
+    """Its `.grad` as an optimizer took it."""
+
+
+class MeasuredLeaf(BaseModel):
+    name: str
+    shape: list[int]
+    is_parameter: bool
+    learned_in: int
+    """The latest step in which it was seen to get a gradient other than zero, or 0."""
+
+
+class Measurements(BaseModel):
+    event: Literal["measurements"] = "measurements"
+    steps: list[MeasuredStep] = Field(default_factory=list)
+    leaves: list[MeasuredLeaf] = Field(default_factory=list)
+    completed: bool = False
+    """The script ran to its end."""
+
+
 Event = Annotated[
     Hello
     | Unsupported
@@ -226,6 +270,7 @@ Event = Annotated[
     | Histories
     | Counts
     | End
+    | Measurements
     | Stale
     | Silent
     | Freed

@@ -19,6 +19,7 @@ class Trace:
         self.unsupported: events.Unsupported | None = None
         self.end: events.End | None = None
         self.totals = events.Counts()
+        self.measurements = events.Measurements()
         self.sources: dict[str, str] = {}
         self.libraries: dict[str, str] = {}
         self.stacks: list[list[Frame]] = []
@@ -87,6 +88,8 @@ class Trace:
                 self.marks.update((each.clock, each) for each in event.marks)
             case events.Counts():
                 self.totals = event
+            case events.Measurements():
+                self.measurements = event
             case events.End():
                 self.end = event
             case events.Observation() if len(self.observations) < _MOST_OBSERVATIONS:

@@ -163,13 +163,13 @@ def saved_value(node: Node, name: str) -> Any:
 
 
 @functools.cache
-def _slots(kind: type) -> list[tuple[str, str]]:
+def _slots(kind: Any) -> list[tuple[str, str]]:
     return [(name[11:], name) for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 def saved_tensors(node: Node) -> Iterator[tuple[str, Any, Tensor]]:
     """Yields slot, handle and tensor. Leaves out what is freed, or packed by the script's hooks."""
-    for slot, attribute in _slots(type(node)):
+    for slot, attribute in _slots(node.__class__):
         try:
             found = getattr(node, attribute)
         except RuntimeError:  # a list that was freed
@@ -203,6 +203,11 @@ def on_new_node(patches: Patches, stamp: Callable[[], list[str]]) -> None:
     hide_from_compiler(stamp.__code__, callees=True)
 
 
+def is_watched() -> bool:
+    """Whether a probe is in place, which may be from another copy of this package."""
+    return getattr(torch.fx.traceback.format_stack, "__name__", "") == "stamp_node"
+
+
 def compiler_wants_stacks() -> bool:
     return bool(torch.fx.traceback.should_preserve_node_meta)
 
@@ -214,6 +219,53 @@ def on_backward(patches: Patches, wrapper: Callable[..., Any]) -> None:
 
 def on_saved_tensor_hooks(patches: Patches, wrapper: Callable[..., Any]) -> None:
     patches.wrap(_C._autograd, "_push_saved_tensors_default_hooks", wrapper)
+
+
+def under_saved_tensor_hooks(patches: Patches, first: Callable[[Tensor], Tensor]) -> None:
+    """Pass every tensor that is saved through `first`, also ahead of the script's own hooks."""
+    hooks = _C._autograd
+    push, pushed = hooks._push_saved_tensors_default_hooks, False
+
+    def set_pushed(wanted: bool) -> None:
+        nonlocal pushed
+        if wanted and not pushed:
+            push(first, lambda tensor: tensor)
+        elif pushed and not wanted:
+            hooks._pop_saved_tensors_default_hooks()
+        pushed = wanted
+
+    def push_after_first(original: Any, pack: Any, unpack: Any) -> None:
+        inlined = is_tracing() or isinstance(pack, torch.fx.GraphModule)
+        original(pack if inlined else lambda tensor: pack(first(tensor)), unpack)
+
+    # `torch.func` refuses to start under any hooks.
+    def disable(original: Any, *args: Any) -> None:
+        set_pushed(False)
+        original(*args)
+
+    def enable(original: Any) -> None:
+        original()
+        set_pushed(True)
+
+    set_pushed(True)
+    patches.on_undo(lambda: set_pushed(False))
+    on_saved_tensor_hooks(patches, push_after_first)
+    patches.wrap(hooks, "_saved_tensors_hooks_disable", disable)
+    patches.wrap(hooks, "_saved_tensors_hooks_enable", enable)
+
+
+def as_ordinary_view(tensor: Tensor) -> Tensor:
+    """The same view without torch's ban on writes, where the ban guards no gradient."""
+    base, made = tensor._base, _C._autograd.CreationMeta
+    if base is None or tensor.is_inference():
+        return tensor
+    how = _C._autograd._get_creation_meta(tensor)
+    if how == made.MULTI_OUTPUT_NODE:
+        tensor = tensor.view_as(tensor)  # an ordinary view has to be its node's only output
+    elif how != made.NO_GRAD_MODE or base.requires_grad:
+        return tensor
+    _C._autograd._set_creation_meta(tensor, made.DEFAULT)
+    return tensor
 
 
 def on_increment_version(patches: Patches, wrapper: Callable[..., Any]) -> None:
@@ -267,7 +319,7 @@ def keep_builtin(patches: Patches, name: str, wrapper: Callable[..., Any]) -> No
     from torch.jit import _builtins
     from torch.utils import _device
 
-    _device._device_constructors()  # type: ignore[no-untyped-call]
+    _device._device_constructors()
     table = _builtins._get_builtin_table()  # type: ignore[no-untyped-call]
     op = table.get(id(getattr(torch, name)))
     patches.wrap(torch, name, wrapper)

@@ -27,10 +27,12 @@ from .copies import Copies
 from .hooks import HookTap
 from .lineage import Lineage
 from .lines import LineTracer
+from .measuring import Measuring
 from .nodes import NodeTap
 from .optimizers import Optimizers
 from .patches import PROBE_FOLDER
 from .recorder import Recorder
+from .reference import build_reference, differentiate_gradients
 from .stacks import Stack, from_traceback
 from .trace import Fields, Trace
 from .writes import WriteTap
@@ -41,8 +43,16 @@ _PROGRESS_SECONDS = 0.2
 class Probe(Check):
     """Watches torch from its creation until `remove`. Only one can be in place at a time."""
 
-    def __init__(self, trace: Trace, instruments: dict[str, Any], plain_hint: str) -> None:
+    def __init__(
+        self,
+        trace: Trace,
+        instruments: dict[str, Any],
+        plain_hint: str,
+        earlier: Recorder | None = None,
+    ) -> None:
         self.recorder = recorder = Recorder(trace, instruments)
+        if earlier is not None:
+            recorder.carry_on_from(earlier)
         self._progress_due = 0.0
         self._finished = False
         recorder.patches.on_undo(internals.forget_compiler_rules)
@@ -63,6 +73,13 @@ class Probe(Check):
             *(self, StaleCheck(recorder.memories), FreedCheck(), silent, nonfinite, self._cuts),
             *(self._refusals, checkpoints, GrowthCheck(recorder, lines)),
         ]
+        if "measure" in instruments:
+            plan = instruments["measure"]
+            self.checks.append(Measuring(recorder, optimizers, plan, self.finish_with))
+        if "reference" in instruments:
+            build_reference(recorder, instruments["reference"])
+        if "second_order" in instruments:
+            differentiate_gradients(recorder)
         self.backward = nonfinite.tap = BackwardTap(recorder, nodes, self.checks)
         HookTap(self.backward, silent, checkpoints)
 
@@ -129,7 +146,7 @@ class Probe(Check):
         explained = any(self.backward.has_explained(each) for each in chain)
         explained = explained or any(self._refusals.explain(each) for each in reversed(chain))
         trace = self.recorder.trace
-        fields = {
+        fields: Fields = {
             "types": [kind.__name__ for each in chain for kind in type(each).__mro__[:-2]]
             or ["BaseException"],
             "message": _text(error)[:4000],

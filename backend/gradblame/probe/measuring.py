@@ -1,0 +1,220 @@
+"""Measures what a trial of a fix computes: its losses, weights and gradients, step by step.
+
+A tensor is sent as a sketch, a few fixed random projections. The distance between two sketches
+estimates the distance between the tensors, so the trace stays small whatever the model's size.
+"""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from . import internals
+from .backward import Backward, Check
+from .names import Names
+from .optimizers import Optimizers
+from .recorder import Recorder
+from .stacks import Stack
+from .trace import Fields
+
+_PROJECTIONS, _COLUMNS = 16, 256
+_FIRST_STEPS = 2
+_MOST_LOSSES, _MOST_READINGS = 512, 64
+
+
+class Measuring(Check):
+    """`repair/trials.py` makes the `plan`."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        optimizers: Optimizers,
+        plan: dict[str, Any],
+        stop: Callable[[None, Stack], None],
+    ) -> None:
+        self._recorder = recorder
+        self._optimizers = optimizers
+        self._stop = stop
+        self._failing_step: int = plan["failing_step"]
+        self._compared_until: int = plan["compared_until"]
+        self._whole_run: bool = plan["whole_run"]
+        self._overtime: float = plan["overtime"]
+        self._deadline: float | None = None
+        self._steps: dict[int, Fields] = {}
+        self._leaves: dict[str, Fields] = {}
+        self._names: dict[tuple[int, int], tuple[str, int]] = {}
+        self._nested: list[Tensor] = []
+        before_step = recorder.shielded(self._before_step)
+
+        def hook(optimizer: Optimizer, *_: Any) -> None:
+            if not torch.compiler.is_compiling():
+                before_step(optimizer)
+
+        recorder.patches.on_undo(register_optimizer_step_pre_hook(hook).remove)
+
+    def before(self, call: Backward) -> None:
+        if self._recorder.timeline.backwards_running > 1 or internals.in_transform():
+            return
+        self._stop_if_done()
+        step = self._measured_step()
+        if step is None:
+            return
+        if len(step["losses"]) < _MOST_LOSSES:
+            step["losses"] += [_sketch(out) for out in call.outputs if isinstance(out, Tensor)]
+        # Known even if this call fails, or never reaches them.
+        for leaf in [*self._optimizers.parameters().values(), *call.inputs]:
+            if isinstance(leaf, Tensor):
+                self._leaf(leaf, lambda: call.names)
+        walk = call.walk
+        stamps = (walk.stamps[index] for index in walk.executed if index not in walk.leaves)
+        step["oldest"] = min([step["oldest"], *(s.step for s in stamps if s is not None)])
+
+    def after(self, call: Backward, gradients: Sequence[Tensor | None] | None) -> None:
+        step = self._measured_step()
+        if internals.in_transform() or (step is None and not self._is_waiting()):
+            return
+        if self._recorder.timeline.backwards_running > 1:
+            # A reentrant checkpoint's parameters are in the graph of its own backward call.
+            leaves = call.walk.leaves.values() if call.accumulates else ()
+            self._nested += [leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter)]
+            return
+        held = self._optimizers.parameters()
+        for tensor, gradient in self._gradients(call, gradients):
+            leaf = self._leaf(tensor, lambda: call.names)
+            leaf["is_parameter"] |= id(tensor) in held
+            if gradient is not None and _is_useful(gradient):
+                leaf["learned_in"] = self._recorder.timeline.step
+            if step is not None and gradient is not None:
+                readings = step["accumulated" if call.accumulates else "returned"]
+                readings = readings.setdefault(leaf["name"], {})
+                # `.grad` adds up, so only its last value in a step matters.
+                key = self._key(tensor) if call.accumulates else len(readings)
+                if key in readings or len(readings) < _MOST_READINGS:
+                    readings[key] = _reading(tensor, gradient)
+
+    def finish(self, completed: bool) -> None:
+        for step in self._steps.values():
+            for channel in ("accumulated", "returned", "applied"):
+                step[channel] = {name: [*each.values()] for name, each in step[channel].items()}
+        self._recorder.trace.emit(
+            "measurements",
+            steps=list(self._steps.values()),
+            leaves=list(self._leaves.values()),
+            completed=completed,
+        )
+
+    def _gradients(self, call: Backward, results: Any) -> Iterator[tuple[Tensor, Tensor | None]]:
+        nested, self._nested = self._nested, []
+        if not call.accumulates:
+            pairs = zip(call.inputs, results or (), strict=False)
+            yield from ((each, result) for each, result in pairs if isinstance(each, Tensor))
+            return
+        walk = call.walk
+        reached = [walk.leaves[index] for index in sorted(walk.targets) if index in walk.leaves]
+        yield from ((leaf, leaf.grad) for leaf in [*reached, *nested] if leaf.is_leaf)
+
+    def _before_step(self, optimizer: Optimizer) -> None:
+        step = self._measured_step()
+        if step is None:
+            return
+        found: list[Names] = []
+
+        def names() -> Names:
+            found[:] = found or [self._recorder.names()]
+            return found[0]
+
+        for parameter in (each for group in optimizer.param_groups for each in group["params"]):
+            if parameter.is_leaf and parameter.grad is not None:
+                leaf = self._leaf(parameter, names)
+                leaf["is_parameter"] = True
+                readings = step["applied"].setdefault(leaf["name"], {})
+                if len(readings) < _MOST_READINGS:
+                    readings[len(readings)] = _reading(parameter, parameter.grad)
+
+    def _stop_if_done(self) -> None:
+        """Past the compared steps the script runs on a little, in case another fault follows."""
+        if self._whole_run or self._recorder.timeline.step <= self._compared_until:
+            return
+        self._deadline = self._deadline or time.monotonic() + self._overtime
+        if time.monotonic() >= self._deadline:
+            self._stop(None, self._recorder.stacks.capture(sys._getframe())[0])
+            raise SystemExit
+
+    def _measured_step(self) -> Fields | None:
+        number = self._recorder.timeline.step
+        near = number <= _FIRST_STEPS or self._failing_step - 1 <= number <= self._compared_until
+        sampled = number & (number - 1) == 0 and (self._whole_run or number < self._failing_step)
+        if (near or sampled) and number not in self._steps:
+            channels: Fields = {"losses": [], "accumulated": {}, "returned": {}, "applied": {}}
+            self._steps[number] = {"number": number, "oldest": number, **channels}
+        return self._steps.get(number)
+
+    def _is_waiting(self) -> bool:
+        """Some parameter has had no gradient since the failing step, and may yet get one."""
+        since = self._failing_step
+        return self._recorder.timeline.step >= since and any(
+            leaf["is_parameter"] and leaf["learned_in"] < since for leaf in self._leaves.values()
+        )
+
+    def _key(self, tensor: Tensor) -> tuple[int, int]:
+        """By memory, so that a parameter and its `.data` alias are one."""
+        return self._recorder.memories.of(tensor).number, internals.layout_of(tensor)[2]
+
+    def _leaf(self, tensor: Tensor, names: Callable[[], Names]) -> Fields:
+        key, step = self._key(tensor), self._recorder.timeline.step
+        shape = list(internals.layout_of(tensor)[0])
+        known = self._names.get(key)
+        if known is None:
+            memory = self._recorder.memories.of(tensor)
+            name = names().tensor(tensor) if tensor.requires_grad else names().storage(memory)
+            known = name or f"an unnamed tensor of shape {shape}", step
+            if step in self._steps:
+                self._names[key] = known
+        name, first_seen_in = known
+        leaf = self._leaves.setdefault(
+            name, {"name": name, "shape": shape, "is_parameter": False, "learned_in": 0}
+        )
+        lasts = first_seen_in < step and tensor.is_leaf
+        leaf["is_parameter"] |= lasts or isinstance(tensor, torch.nn.Parameter)
+        return leaf
+
+
+def _reading(tensor: Tensor, gradient: Tensor) -> Fields:
+    return {"value": _sketch(tensor), "gradient": _sketch(gradient)}
+
+
+def _is_useful(gradient: Tensor) -> bool:
+    if not internals.is_plain(gradient):
+        return True  # it exists, which is all that we can tell
+    with internals.unseen():
+        values = gradient.coalesce().values() if gradient.is_sparse else gradient.to_dense()
+        return bool((values.isfinite() & (values != 0)).any())
+
+
+def _sketch(tensor: Tensor) -> Fields | None:
+    """Null if the values cannot be read. A sketch of non-finite values has no projections."""
+    if not internals.is_plain(tensor):
+        return None
+    with internals.unseen():
+        values = tensor.to_dense().to("cpu").resolve_conj()
+        values = torch.view_as_real(values) if values.is_complex() else values
+        values = values.to(torch.float64).reshape(-1)
+        size = values.numel()
+        if size > _PROJECTIONS:
+            rows = torch.nn.functional.pad(values, (0, -size % _COLUMNS)).reshape(-1, _COLUMNS)
+            weights = torch.randn(
+                (_COLUMNS + len(rows), _PROJECTIONS),
+                generator=torch.Generator().manual_seed(0),
+                dtype=torch.float64,
+                device="cpu",
+            )
+            values = (rows @ weights[:_COLUMNS] * weights[_COLUMNS:]).sum(0) / _PROJECTIONS**0.5
+        projections = values.tolist()
+    finite = all(map(math.isfinite, projections))
+    return {"size": size, "projections": projections if finite else None}
