@@ -39,13 +39,13 @@ def decode(path: str, data: bytes) -> tuple[str, str | None]:
             # A declared codec such as unicode_escape can yield what UTF-8 cannot hold.
             if b"\0" not in text.encode():
                 return text, None
-    encoding = _guess(data)
-    text = data.decode(encoding, "replace") if encoding else ""
+    guess = _guess(data)
+    text = data.decode(guess, "replace") if guess else ""
     if CONTROL.search(text) or not re.search(r"[A-Za-z]{2}", text):
         raise InputError(
             f"{path} is a binary file, not text. Give a Python script, a notebook or a zip."
         )
-    return text, encoding
+    return text, guess
 
 
 def _guess(data: bytes) -> str | None:
