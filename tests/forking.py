@@ -1,8 +1,8 @@
 """Runs real probes from a process that has loaded torch already, which saves seconds on each.
 
-    report = run_source("import torch ...", rerun=True)
-    report = run_folder(CASES / "gan_step_order")
-    status, stdout, stderr = run_plain(source)
+report = run_source("import torch ...", rerun=True)
+report = run_folder(CASES / "gan_step_order")
+status, stdout, stderr = run_plain(source)
 """
 
 import atexit
@@ -116,7 +116,9 @@ def run_folder(folder, **options):
 
     paths = {path: path.relative_to(folder) for path in folder.rglob("*.py")}
     answers = ("fixed", "tempting")
-    files = {p.as_posix(): path.read_bytes() for path, p in paths.items() if p.parts[0] not in answers}
+    files = {
+        p.as_posix(): path.read_bytes() for path, p in paths.items() if p.parts[0] not in answers
+    }
     return run_request(Request(Project(entry="script.py", files=files), **options))
 
 

@@ -17,6 +17,7 @@ def add_carrier(scene: Scene, finding: Finding, carrier: Carrier) -> None:
     site = _storing_site(scene, carrier, name) if name else None
     if site is not None:
         site.title, site.label = "carried", f"`{name}` keeps this step's graph for the next"
+        site.step = made_in
         if not carrier.remade:
             site.label = f"`{name}` is computed once, and used in every step"
     else:
@@ -34,11 +35,13 @@ def add_carrier(scene: Scene, finding: Finding, carrier: Carrier) -> None:
         finding.advice.append(_advice(scene, site, name))
     else:
         finding.explanation.append(
-            f"{subject} was computed once, in step {made_in}, and later steps reuse it. Each of their "
+            f"{subject} was computed once, in step {made_in}, and later steps reuse "
+            "it. Each of their "
             "backward calls runs on into the one graph that made it."
         )
         finding.advice.append(
-            f"Compute {subject.lower() if not name else subject} inside the loop, so that each step has "
+            f"Compute {subject.lower() if not name else subject} inside the loop, so "
+            "that each step has "
             "its own graph. If nothing before it should learn, detach it once instead."
         )
     if name is None:

@@ -50,23 +50,37 @@ class Code:
                 span = self.span(node)
                 ends_there = span.end_line, span.end_column
                 # A method call that is spread over lines is reported from its name on.
-                starts_there = node.lineno < site.line or span.column == site.span.column
+                spread = isinstance(node, ast.Call) and node.lineno < site.line
+                starts_there = spread or (node.lineno, span.column) == (site.line, site.span.column)
                 if starts_there and ends_there == (site.span.end_line, site.span.end_column):
-                    if node.lineno == site.line or isinstance(node, ast.Call):
-                        return node
+                    return node
         return statement
 
     def quote(self, site: Site) -> str:
         node = self.node(site)
         line = self._lines[site.line - 1] if 0 < site.line <= len(self._lines) else ""
-        text = line.strip() if node is None or hasattr(node, "body") else _unparse(node)
+        text = line.strip() if node is None or hasattr(node, "body") else self._as_written(node)
         if isinstance(node, ast.Call) and len(text) > _LONGEST_QUOTE:
             text = f"{_unparse(node.func)}(…)"
         return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
 
+    def _as_written(self, node: ast.AST) -> str:
+        assert isinstance(node, (ast.stmt, ast.expr))
+        span = self.span(node)
+        if span.end_line != node.lineno:
+            return _unparse(node)  # without the line breaks and comments
+        return self._lines[node.lineno - 1][span.column : span.end_column].replace("`", "'")
+
+    def only_argument(self, site: Site) -> str | None:
+        node = self.node(site)
+        return (
+            _variable(node.args[0]) if isinstance(node, ast.Call) and len(node.args) == 1 else None
+        )
+
     def written(self, site: Site) -> str | None:
         """The variable that the code at the site writes into."""
-        node, target = self.node(site), None
+        node = self.node(site)
+        target: ast.expr | None = None
         if isinstance(node, ast.AugAssign):
             target = node.target
         elif isinstance(node, ast.Assign):

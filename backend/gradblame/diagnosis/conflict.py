@@ -11,7 +11,7 @@ from gradblame.report.finding import Cause, Finding, Kind, LibraryFault, Tensor
 
 def start_finding(scene: Scene, seen: Conflict, kind: Kind) -> Finding:
     write, trace = seen.write, scene.trace
-    written = write and Where(stack=write.stack, step=write.step, module=seen.write_module)
+    written = Where(stack=write.stack, step=write.step, module=seen.write_module) if write else None
     finding = Finding(
         kind=kind,
         summary="",
@@ -86,11 +86,13 @@ def explain_cause(scene: Scene, seen: Conflict, finding: Finding) -> None:
             add_carrier(scene, finding, seen.carrier)
             finding.explanation.insert(
                 1,
-                f"That graph saved {tensor}{at_origin}, which has been updated since, as it should be.",
+                f"That graph saved {tensor}{at_origin}, which has been updated since, as "
+                "it should be.",
             )
         case "optimizer_step":
             say(
-                f"The optimizer updates {tensor} in place. This loss was computed before that step, "
+                f"The optimizer updates {tensor} in place. This loss was computed before "
+                "that step, "
                 "and its backward pass needs the weights as they were."
             )
             advise(
@@ -99,22 +101,27 @@ def explain_cause(scene: Scene, seen: Conflict, finding: Finding) -> None:
             )
         case "parameter_written":
             say(
-                f"{tensor} is a parameter that {saver} saved{at_origin}, and it was written before backward."
+                f"{tensor} is a parameter that {saver} saved{at_origin}, and it was "
+                "written before backward."
             )
             advise(
                 "Do the write after the backward call or before the forward pass, not between them."
             )
         case "other_slice":
             say(
-                f"The write went to another part of {tensor}, and touched none of the elements that "
-                f"{saver} saved. All views of a tensor share one version counter, so torch cannot tell."
+                f"The write went to another part of {tensor}, and touched none of the "
+                "elements that "
+                f"{saver} saved. All views of a tensor share one version counter, so "
+                "torch cannot tell."
             )
             advise(
-                f"Give the saved slice its own memory with `.clone()`{at_origin}, or write to a copy."
+                f"Give the saved slice its own memory with `.clone()`{at_origin}, or "
+                "write to a copy."
             )
         case "buffer_reused":
             say(
-                f"{saver} kept a reference to {tensor}{at_origin}, not a copy. It needs no gradient "
+                f"{saver} kept a reference to {tensor}{at_origin}, not a copy. It needs "
+                "no gradient "
                 "itself, but the gradients of the other inputs are computed from its values."
             )
             advise(f"Put the new values in a new tensor, or pass a `.clone()` of it{at_origin}.")
@@ -127,7 +134,8 @@ def explain_cause(scene: Scene, seen: Conflict, finding: Finding) -> None:
     if fault := finding.library:
         release = " ".join(filter(None, [fault.name, fault.version]))
         say(
-            f"The save and the write both happen inside one call to {release}: the write is at {fault.file}:{fault.line}."
+            f"The save and the write both happen inside one call to {release}: the "
+            f"write is at {fault.file}:{fault.line}."
         )
         finding.advice[:] = [
             f"The fault is in {fault.name}, not in your code, so there is no patch. Try its latest "
@@ -166,6 +174,8 @@ def _tensor_name(scene: Scene, seen: Conflict, finding: Finding) -> str | None:
     """A parameter goes by its path. Anything else reads best as the culprit's line calls it."""
     found, culprit, origin = seen.tensor.name, finding.culprit, finding.origin
     written = scene.code(culprit).written(culprit) if culprit else None
+    if culprit and sum(frame.function == "forward" for frame in _beneath(culprit)) == 1:
+        written = scene.code(culprit).only_argument(culprit)  # as in `self.relu(x)`
     if found and (
         not written
         or seen.role == "parameter"
@@ -184,7 +194,7 @@ def _beneath(site: Site) -> list[Frame]:
 
 
 def _library_fault(scene: Scene, finding: Finding) -> LibraryFault | None:
-    """One call into a library both saved the tensor and wrote to it, so the script asked for neither."""
+    """One call into a library both saved the tensor and wrote to it."""
     origin, culprit = finding.origin, finding.culprit
     if not origin or not culprit or finding.cause == "earlier_graph":
         return None

@@ -97,11 +97,13 @@ def _gaps(trace: Trace, report: Report) -> list[Notice]:
         and not trace.graphs
     ):
         gaps["no_backward"] = (
-            "The script never called `backward()` or `autograd.grad()`, so there was nothing to check."
+            "The script never called `backward()` or `autograd.grad()`, so there was "
+            "nothing to check."
         )
     if report.problem is None and trace.end is None:
         gaps["abrupt_exit"] = (
-            "The script left without Python's usual shutdown, so the checks that need a whole run were not made."
+            "The script left without Python's usual shutdown, so the checks that "
+            "need a whole run were not made."
         )
     if dropped := sum(history.dropped_writes for history in report.histories):
         gaps["history_dropped"] = (

@@ -10,7 +10,7 @@ from gradblame.report.finding import Finding, NodeRef
 from gradblame.report.model import Report
 
 _NOT_REPEATED = "The rerun did not pin this down. The script may not behave the same way twice."
-_STEPS_AFTER_FIRST_USE = 4
+_STEPS_AFTER_FIRST_USE = 8
 
 
 def plan_rerun(trace: Trace) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def plan_rerun(trace: Trace) -> dict[str, Any]:
         step = (seen.needed.step if seen.needed else None) or trace.totals.steps + 1
         wanted = _instruments(seen, step)
         if isinstance(seen, events.Cut) and seen.ordinals:
-            step = (seen.used_in if seen.used else trace.totals.steps) + _STEPS_AFTER_FIRST_USE
+            step = seen.used_in + _STEPS_AFTER_FIRST_USE
         steps += [step] if wanted else []
         for name, value in wanted.items():
             plan[name] = plan.get(name, []) + value if isinstance(value, list) else value

@@ -210,8 +210,17 @@ class NumpyTap:
                 if before is not None:
                     # It came after the last comparison. Nodes since may have saved the new values.
                     write = Write(
-                        *(timeline.tick(), exposed.seen_at, timeline.step, None),
-                        *(place and place(), None, 0, 0, 0, exposed.layout, None),
+                        clock=timeline.tick(),
+                        node_clock=exposed.seen_at,
+                        step=timeline.step,
+                        op=None,
+                        stack=place() if place else None,
+                        call=None,
+                        counter=0,
+                        version_before=0,
+                        version_after=0,
+                        layout=exposed.layout,
+                        optimizer=None,
                     )
                     self._recorder.memories.add(memory, write)
                     self._copies.keep(memory, write, before)

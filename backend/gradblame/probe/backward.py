@@ -81,7 +81,7 @@ class Backward:
         if self._graph is None and self._tap.graphs < _MOST_GRAPHS and self.walk.nodes:
             trace, walk = self.recorder.trace, self.walk
             nodes = describe_nodes(self.recorder, walk, self.names)
-            used = {node.get("module") for node in nodes} - {None}
+            used = {node["module"] for node in nodes if node.get("module")}
             kinds = self.names.kinds
             paths = {".".join(p.split(".")[:n]) for p in used for n in range(1, p.count(".") + 2)}
             with trace.lock:

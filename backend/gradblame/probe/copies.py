@@ -6,7 +6,7 @@ values can show that. The copies are raw bytes, bounded in total, and never part
 
 import collections
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -64,7 +64,7 @@ def unguarded(memory: Memory) -> Unguarded:
 
 def raw_bytes(memory: Memory) -> Tensor | None:
     """The whole storage as bytes, not copied. Call it under `internals.unseen`."""
-    storage = memory.storage and memory.storage()
+    storage = memory.storage() if memory.storage else None
     if storage is None or storage.device.type == "meta":
         return None
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
@@ -83,7 +83,7 @@ class Copies:
         self.escaped_in_backward = False
         self.ran_out = False
         """Some storage was not copied for want of room."""
-        self.before_exposed_write = lambda memory: None
+        self.before_exposed_write: Callable[[Memory], None] = lambda memory: None
         self._timeline = recorder.timeline
         self._oldest_first: collections.deque[tuple[weakref.ref[Copy], int]] = collections.deque()
         self._bytes = 0

@@ -147,11 +147,7 @@ class FlowTracker:
         if not outputs and op not in _TO_PYTHON:
             return
         flows = self._gather(op, args, inputs[:1] if op.endswith(_ONLY_FIRST) else inputs)
-        if (
-            not any(output is each for output in outputs for each in inputs)
-            or torch.is_grad_enabled()
-        ):
-            self.used |= flows.get(None, 0)
+        self.used |= flows.get(None, 0)
         if op in _TO_PYTHON:
             flows = _sever(flows, self._cut(op)) if None in flows else flows
             if flows:

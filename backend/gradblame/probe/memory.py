@@ -65,6 +65,9 @@ class Memory:
         changed, self._sent = state != self._sent, state
         return changed
 
+    def mark_unsent(self) -> None:
+        self._sent = None
+
     def pin(self, write: Write) -> None:
         self.pinned |= {write.clock}
 

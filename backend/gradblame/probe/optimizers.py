@@ -20,7 +20,7 @@ class Optimizers:
         # a weak reference.
         self._known: dict[int, weakref.ref[Optimizer]] = {}
         self.on_hold: list[Callable[[list[Tensor]], None]] = []
-        self.on_step: list[Callable[[], None]] = []
+        self.on_step: list[Callable[[], object]] = []
         before_step = recorder.shielded(self._before_step)
 
         def hook(optimizer: Optimizer, *_: Any) -> None:

@@ -31,6 +31,15 @@ class Recorder:
         self.memories = Memories(self.timeline)
         self.shown: dict[int, Memory] = {}
         """The storages whose history the report will hold."""
+        self.patches.on_undo(trace.release_stacks)
+
+    def carry_on_from(self, earlier: "Recorder") -> None:
+        """Take over what a removed probe saw, since its graphs may still be in use."""
+        self.stacks, self.timeline = earlier.stacks, earlier.timeline
+        self.memories = earlier.memories
+        self.timeline.on_new_step.clear()
+        for memory in earlier.shown.values():
+            memory.mark_unsent()
 
     def names(self, frames: list[FrameType] | None = None) -> Names:
         roots = script_variables(self.trace.files, frames or running_frames())

@@ -98,7 +98,7 @@ class Timeline:
         self.optimizer: str | None = None
         self.marks: collections.deque[Mark] = collections.deque(maxlen=_MARKS_KEPT)
         self.first_marks: list[Mark] = []
-        self.on_new_step: list[Callable[[], None]] = []
+        self.on_new_step: list[Callable[[], object]] = []
         self.live_steps: weakref.WeakSet[Step] = weakref.WeakSet()
         self._live_generations: weakref.WeakSet[Generation] = weakref.WeakSet()
         self._generation = self._new_generation(self._new_step(), 0)

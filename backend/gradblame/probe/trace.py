@@ -41,7 +41,7 @@ class Trace:
         self.send = send
         self.files = files
         self.lock = threading.RLock()
-        self._stacks = 0
+        self._stacks: list[Stack] = []
         self._layouts: dict[Layout, int] = {}
         self._counters: dict[int, int] = {}
         self._announced: set[str] = set()
@@ -49,9 +49,9 @@ class Trace:
         self.counts: list[int] = []
 
     def emit(self, event: str, /, **fields: Any) -> None:
-        line = json.dumps({"event": event, **fields}, separators=(",", ":"), check_circular=False)
+        line = json.dumps({"event": event, **fields}, separators=(",", ":"), ensure_ascii=False)
         with self.lock:
-            self.send(line.encode() + b"\n")
+            self.send(line.encode(errors="replace") + b"\n")  # lone surrogates are not JSON
 
     def notice(self, code: str, message: str) -> None:
         if self._first_time("notice " + code):
@@ -84,9 +84,14 @@ class Trace:
         if stack.number is None:
             with self.lock:
                 self.emit("stack", frames=self._frames(stack))
-                stack.number = self._stacks
-                self._stacks += 1
+                stack.number = len(self._stacks)
+                self._stacks.append(stack)
         return stack.number
+
+    def release_stacks(self) -> None:
+        """Nodes outlive a trace, and in the next one their numbers would mean other lines."""
+        while self._stacks:
+            self._stacks.pop().number = None
 
     def layout(self, layout: Layout) -> int:
         number = self._layouts.get(layout)

@@ -77,7 +77,8 @@ def _prose(text: str, style: str = "") -> Text:
 
 
 def _aside(heading: str, text: str) -> RenderableType:
-    return Padding.indent(Text.assemble((f"= {heading}: ", "bold"), _prose(text)), 2)
+    line = Text.assemble((f"= {heading}: ", "bold"), _prose(text))
+    return Padding(line, (0, 0, 0, 2), expand=False)
 
 
 def _finding(report: Report, finding: Finding) -> Iterator[RenderableType]:
@@ -95,6 +96,9 @@ def _finding(report: Report, finding: Finding) -> Iterator[RenderableType]:
     yield from (_aside(f"{role} unknown", why) for role, why in finding.unknown.items())
     yield from (_aside("why", paragraph) for paragraph in finding.explanation)
     yield from (_aside(_safe(each.label.lower()), each.value) for each in finding.evidence)
+    if overlap := finding.overlap:
+        bound = "" if overlap.exact else "at most "
+        yield _aside("saved elements touched", f"{bound}{overlap.touched} of {overlap.total}")
     if finding.count > 1:
         yield _aside("repeats", f"{finding.count:,} times in this run")
     yield from (_aside("help", advice) for advice in finding.advice)

@@ -49,7 +49,8 @@ def diagnose(scene: Scene, seen: Cut) -> Finding | Notice | None:
     names = listing(seen.parameters)
     if not seen.used:
         message = (
-            f"The optimizer holds {names}, which never got a gradient. `--rerun` would tell whether "
+            f"The optimizer holds {names}, which never got a gradient. `--rerun` "
+            "would tell whether "
             "a forward pass uses them."
         )
         return None if seen.traced else Notice(code="no_gradient", message=message)

@@ -53,7 +53,8 @@ def diagnose(scene: Scene, seen: Freed) -> Finding:
 def _advice(culprit: Site | None) -> str:
     if culprit and any(f.library == "torch" and f.function == "grad" for f in culprit.stack):
         return (
-            "If the result of `autograd.grad` enters the loss, pass `create_graph=True`: that keeps "
+            "If the result of `autograd.grad` enters the loss, pass "
+            "`create_graph=True`: that keeps "
             "the graph, and lets the term train the model. Otherwise pass `retain_graph=True`."
         )
     return (

@@ -14,11 +14,15 @@ def diagnose(scene: Scene, seen: Growth) -> Finding:
     how = "is built on its own earlier value" if seen.chained else "collects a tensor in each step"
     finding = Finding(
         kind="graph_growth",
-        summary=f"{scene.quote(culprit, f'`{seen.name}`')} keeps every step's graph alive, so memory grows.",
+        summary=(
+            f"{scene.quote(culprit, f'`{seen.name}`')} keeps every step's graph "
+            "alive, so memory grows."
+        ),
         culprit=culprit,
         carrier_name=seen.name,
         explanation=[
-            f"`{seen.name}` {how}. A tensor that requires a gradient holds on to the graph that made "
+            f"`{seen.name}` {how}. A tensor that requires a gradient holds on to the "
+            "graph that made "
             "it, and no later backward call uses these graphs."
         ],
         advice=[

@@ -62,14 +62,16 @@ def _explain(seen: NonFinite, finding: Finding, op: str) -> None:
     masked = seen.inputs.get("incoming gradient") == "0"
     if seen.forward_was_bad:
         finding.explanation.append(
-            f"What `{op}` saved in the forward pass was already NaN or infinite. The cause is in its "
+            f"What `{op}` saved in the forward pass was already NaN or infinite. The "
+            "cause is in its "
             "input: the data, an overflow, or an op outside its domain."
         )
         finding.advice.append("Check the values that go into this line with `torch.isfinite`.")
     else:
         slope = f"The slope of `{op}` is infinite {pole}. " if pole else ""
         finding.explanation.append(
-            f"{slope}Its incoming gradient and its saved values were finite, so the fault starts here."
+            f"{slope}Its incoming gradient and its saved values were finite, so the "
+            "fault starts here."
         )
         finding.advice.append(
             f"Keep the input of `{op}` away from that point, with a clamp or an epsilon that the "

@@ -5,10 +5,14 @@ from gradblame.diagnosis.scene import NEEDS_RERUN, NOT_YOURS, Scene, explain_mis
 from gradblame.report.finding import Finding, Tensor
 
 _VIEW_REASONS = {
-    "multiple views": "It is one of several views that a single op returned, as `chunk`, `split` and `unbind` do.",
+    "multiple views": (
+        "It is one of several views that a single op returned, as `chunk`, `split` and `unbind` do."
+    ),
     "no_grad": "It was made under `no_grad`, and written to with gradients on.",
     "inference mode": "It was made in inference mode, and written to outside it.",
-    "BackwardHookFunction": "A module with a full backward hook passes on its inputs and outputs as views.",
+    "BackwardHookFunction": (
+        "A module with a full backward hook passes on its inputs and outputs as views."
+    ),
     "custom Function": "A custom `Function` returned it as a view of its input.",
 }
 
@@ -57,7 +61,7 @@ def _leaf(scene: Scene, seen: Refusal, finding: Finding, tensor: str) -> None:
 def _view(scene: Scene, seen: Refusal, finding: Finding, tensor: str) -> None:
     finding.origin = scene.site(seen.made, "made", "the view is made here")
     if seen.after_write:
-        written = seen.write and Where(stack=seen.write.stack, step=seen.write.step)
+        written = Where(stack=seen.write.stack, step=seen.write.step) if seen.write else None
         finding.culprit = scene.site(written, "modified", "its base is written in place")
         finding.needed = scene.site(seen.at, "used", "the view is used here")
         writer = scene.quote(finding.culprit, "An in-place op")
@@ -72,7 +76,8 @@ def _view(scene: Scene, seen: Refusal, finding: Finding, tensor: str) -> None:
         )
     reason = next((why for sign, why in _VIEW_REASONS.items() if sign in (seen.error or "")), "")
     finding.explanation.append(
-        f"{reason} A write to a view has to be spliced into its base's history, and for such a view "
+        f"{reason} A write to a view has to be spliced into its base's history, "
+        "and for such a view "
         "torch has no way to do that.".strip()
     )
     finding.advice.append(
@@ -89,9 +94,11 @@ def _inference(scene: Scene, seen: Refusal, finding: Finding, tensor: str, writt
     if finding.tensor and finding.tensor.name:
         finding.summary = finding.summary.replace(" that was", ", which was")
     finding.explanation.append(
-        "A tensor made under `torch.inference_mode()` has no version counter, so autograd can never "
+        "A tensor made under `torch.inference_mode()` has no version counter, so "
+        "autograd can never "
         "use it. This one outlived that block, as a cache filled during evaluation does."
     )
     finding.advice.append(
-        "Use `torch.no_grad()` for that block, or `.clone()` the tensor outside it. `.detach()` is not enough."
+        "Use `torch.no_grad()` for that block, or `.clone()` the tensor outside "
+        "it. `.detach()` is not enough."
     )

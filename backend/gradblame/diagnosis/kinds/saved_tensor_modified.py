@@ -4,7 +4,7 @@ from gradblame.diagnosis import conflict
 from gradblame.diagnosis.events import Stale
 from gradblame.diagnosis.overlap import overlap
 from gradblame.diagnosis.scene import Scene
-from gradblame.report.finding import Evidence, Finding
+from gradblame.report.finding import Finding
 
 _MOST_LATER_WRITES = 64
 
@@ -40,20 +40,17 @@ def diagnose(scene: Scene, seen: Stale) -> Finding:
             "Torch stopped at another fault first. This one would come next."
         )
     finding.count = seen.nodes
-    finding.evidence += _touched(scene, seen, finding)
+    if finding.cause == "other_slice" and _later_write_touches(scene, seen):
+        finding.explanation.append("A later write does reach the saved elements.")
     return finding
 
 
-def _touched(scene: Scene, seen: Stale, finding: Finding) -> list[Evidence]:
-    first, trace = finding.overlap, scene.trace
-    if first is None or seen.write is None:
-        return []
-    count = f"{'' if first.exact else 'at most '}{first.touched} of {first.total}"
+def _later_write_touches(scene: Scene, seen: Stale) -> bool:
+    trace = scene.trace
     history = trace.histories.get(seen.tensor.storage) if seen.tensor.storage is not None else None
-    if not first.touched and history:
-        later = [w for w in history.writes if seen.write.clock < w.clock < seen.clock]
-        layout = trace.layout(seen.tensor.layout)
-        overlaps = (overlap(layout, w, trace.layout(w.layout)) for w in later[:_MOST_LATER_WRITES])
-        if any(each and each.touched for each in overlaps):
-            count += ", but a later write reaches them"
-    return [Evidence(label="Saved elements touched", value=count)]
+    if history is None or seen.write is None:
+        return False
+    later = [write for write in history.writes if seen.write.clock < write.clock < seen.clock]
+    layout = trace.layout(seen.tensor.layout)
+    overlaps = (overlap(layout, w, trace.layout(w.layout)) for w in later[:_MOST_LATER_WRITES])
+    return any(each and each.touched for each in overlaps)

@@ -181,7 +181,7 @@ class _StateWatch:
         self._now = now
 
     def causes(self) -> Iterator[tuple[str, Stack]]:
-        """What differs at recomputation, and is read inside the function other than to change it."""
+        """What differs at recomputation, and is read by the function other than to change it."""
         for key, (stack, line) in self._changes.items():
             name = key[1]
             read = set().union(*(names_read(*each) for each in self._lines_inside - {line}))

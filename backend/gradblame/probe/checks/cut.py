@@ -57,6 +57,8 @@ class CutCheck(Check):
             if id(parameter) not in self._fed:
                 bit = self._flows.bit(parameter) if self._flows else 0
                 self._waiting[id(parameter)] = _Waiting(self._ordinals, bit)
+                if self._flows:
+                    self._flows.used &= ~bit  # initialising it was no use of it
         if self._listening is None and not self._compiled:
             self._listening = Patches()
             self._listening.wrap(torch.nn.Module, "__getattr__", self._module_attribute)
@@ -160,18 +162,16 @@ class CutCheck(Check):
             (w for w in self._waiting.values() if w.trainable), key=lambda w: w.ordinal
         )
         groups: dict[Any, list[_Waiting]] = {}
-        if self._flows:
-            for waiting in starved:
-                if waiting.ordinal in (asked or ()):
-                    cuts = surest_cuts(self._flows.reaching, waiting.bit, Rank.CUSTOM_FUNCTION)
-                    used = bool(waiting.bit & self._flows.used)
-                    groups.setdefault((tuple(cuts), used), []).append(waiting)
-        elif starved:
-            read = self._names_read_in_forward()
-            for waiting in starved:
-                bare = waiting.name is not None and waiting.name.isidentifier()
-                used = waiting.used_in is not None or (bare and waiting.name in read)
+        read = self._names_read_in_forward() if starved else set()
+        for waiting in starved:
+            bare = waiting.name is not None and waiting.name.isidentifier()
+            used = waiting.used_in is not None or (bare and waiting.name in read)
+            if self._flows is None:
                 groups.setdefault(((), used), []).append(waiting)
+            elif waiting.ordinal in (asked or ()):
+                found = surest_cuts(self._flows.reaching, waiting.bit, Rank.CUSTOM_FUNCTION)
+                used = bool(found or (used and waiting.bit & self._flows.used))
+                groups.setdefault((tuple(found), used), []).append(waiting)
         for (cuts, used), group in groups.items():
             fields = {
                 **self._describe([w.name or "an unnamed parameter" for w in group], cuts, used),

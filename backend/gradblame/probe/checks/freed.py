@@ -53,7 +53,7 @@ class FreedCheck(Check):
                 "carrier": describe_carrier(call, index),
             }
 
-        call.recorder.observe("freed", (stamp and stamp.stack, call.mark.stack), describe)
+        call.recorder.observe("freed", (stamp.stack if stamp else None, call.mark.stack), describe)
         return True
 
     def _forget(self, call: Backward) -> None:

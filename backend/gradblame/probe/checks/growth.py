@@ -31,7 +31,7 @@ class GrowthCheck(Check):
         self._holder: Fields | None = None
         self._container: Any = None
         self._contents: list[int] = []
-        recorder.timeline.on_new_step.append(recorder.shielded(self._on_step))  # type: ignore[arg-type]
+        recorder.timeline.on_new_step.append(recorder.shielded(self._on_step))
 
     def _on_step(self) -> None:
         timeline = self._recorder.timeline
@@ -106,12 +106,12 @@ class GrowthCheck(Check):
         return None
 
     def _longest_chain(self, names: Names) -> tuple[str, Stamp] | None:
-        """A tensor whose own graph reaches back through several steps, and the op that links them."""
+        """A tensor whose graph reaches back through several steps, and the op that links them."""
         for found in names.tensors:
             if graph_stamp(found.value, self._recorder.memories) is None:
                 continue
             base = internals.base_of(found.value)
-            nodes = [(found.value if base is None else base).grad_fn]
+            nodes: list[internals.Node] = [(found.value if base is None else base).grad_fn]
             seen, links = set(nodes), {}
             for node in nodes:
                 stamp = stamp_of(node)

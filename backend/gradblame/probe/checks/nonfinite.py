@@ -141,7 +141,8 @@ class NonFiniteCheck(Check):
         if self._skipped_in_a_row == _SCALER_PATIENCE:
             self._recorder.trace.notice(
                 "scaler_skips",
-                f"The `GradScaler` met non-finite gradients {_SCALER_PATIENCE} times in a row, so the "
+                f"The `GradScaler` met non-finite gradients {_SCALER_PATIENCE} times in a "
+                "row, so the "
                 "scale is not the cause. Run with `enabled=False` to have the op found.",
             )
 
@@ -193,7 +194,7 @@ class NonFiniteCheck(Check):
                 **more,
             }
 
-        self._recorder.observe("nonfinite", stamp and stamp.stack, describe)
+        self._recorder.observe("nonfinite", stamp.stack if stamp else None, describe)
 
 
 def _evidence(node: internals.Node, gradient: Tensor, taken: Sequence[Tensor | None]) -> Fields:

@@ -1,4 +1,4 @@
-"""Explains the ops that torch refuses outright: on a leaf, on certain views, on inference tensors."""
+"""Explains the ops that torch refuses: on a leaf, on certain views, on inference tensors."""
 
 import re
 from types import FrameType
@@ -128,7 +128,7 @@ class RefusalCheck(Check):
                 "write": write and recorder.trace.write(write),
             }
 
-        recorder.observe("refusal", (kind, at and at["stack"]), describe)
+        recorder.observe("refusal", (kind, at["stack"] if at else None), describe)
 
     def _write_to_base(self, view: Tensor | None, made: Birth | Stamp | None) -> Write | None:
         if view is None or made is None:

@@ -19,7 +19,7 @@ from ..timeline import Stamp
 from ..trace import Fields
 
 # These nodes save a tensor that only one of their gradients uses: the position of that gradient.
-_MATRIX_PRODUCT = {"mat2": 0, "self": 1}
+_MATRIX_PRODUCT: dict[str, int | None] = {"mat2": 0, "self": 1}
 _USED_FOR: dict[str, dict[str, int | None]] = {
     "Convolution": {"weight": 0, "input": 1},
     "Mm": _MATRIX_PRODUCT,
@@ -49,7 +49,7 @@ class SilentCheck(Check):
         inspect = call.recorder.shielded(self._inspect)
         for index in walk.executed:
             node, stamp = walk.nodes[index], walk.stamps[index]
-            for _, tensor, _ in _kept_tensors(node) if stamp is not None else ():
+            for _, _, tensor in _kept_tensors(node) if stamp is not None else ():
                 writes = memories.of(tensor).writes
                 if watch_all or (stamp and writes and writes[-1].clock > stamp.clock):
                     call.add_hook(node.register_prehook(functools.partial(inspect, call, index)))
@@ -58,17 +58,19 @@ class SilentCheck(Check):
     def _inspect(self, call: Backward, index: int, _: object) -> None:
         node, stamp = call.walk.nodes[index], call.walk.stamps[index]
         assert stamp is not None
-        for slot, tensor, versioned in _kept_tensors(node):
+        for slot, handle, tensor in _kept_tensors(node):
             memory = call.recorder.memories.of(tensor)
             if memory.first_after(stamp.clock) == len(memory.writes):
                 continue
+            since = _saved_at(memory, tensor, stamp) if handle else stamp.clock
+            if since != stamp.clock and internals.unpack_error(node, slot, handle):
+                continue  # torch is about to raise
             if _is_used(call, node, slot):
-                since = _saved_at(memory, tensor, stamp) if versioned else stamp.clock
                 own = functools.partial(
                     _is_before_saving, stamp, internals.is_custom_function(node)
                 )
                 conflict = Conflict(index, stamp, slot, tensor, memory, None, 0, 0, None)
-                self.compare(call, conflict, since, own, None if versioned else "context")
+                self.compare(call, conflict, since, own, None if handle else "context")
 
     def compare(
         self, call: Backward, conflict: Conflict, since: int, ignored: Any, unchecked: str | None
@@ -123,19 +125,19 @@ class SilentCheck(Check):
             call.recorder.trace.notice(
                 "values_not_compared",
                 "Some tensors were written where torch's version check does not look, and were too "
-                "large to compare with their earlier values. A silent mutation may have been missed.",
+                "large to compare with their earlier values. A silent mutation may have "
+                "been missed.",
             )
 
 
-def _kept_tensors(node: Node) -> Iterator[tuple[str, Tensor, bool]]:
-    """Yields slot, tensor, and whether torch checks its version."""
-    for slot, _, tensor in internals.saved_tensors(node):
-        yield slot, tensor, True
+def _kept_tensors(node: Node) -> Iterator[tuple[str, Any, Tensor]]:
+    """The saved tensors, and without a handle those whose version torch does not check."""
+    yield from internals.saved_tensors(node)
     if internals.is_custom_function(node):
         code = internals.backward_code(node)
         for name, value in list(vars(node).items()):
             if isinstance(value, Tensor) and code is not None and name in code.co_names:
-                yield f"ctx.{name}", value, False
+                yield f"ctx.{name}", None, value
 
 
 def _is_used(call: Backward, node: Node, slot: str) -> bool:

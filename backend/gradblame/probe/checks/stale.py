@@ -125,7 +125,7 @@ def _fitting_writes(memory: Memory, expected: int, current: int, after: int) -> 
 
 
 def _can_hold(memory: Memory, write: Write, shape: tuple[int, ...] | None) -> bool:
-    storage = memory.storage and memory.storage()
+    storage = memory.storage() if memory.storage else None
     if storage is None or not shape:
         return True
     # An expanded view has more elements than its storage, but never along one dimension only.

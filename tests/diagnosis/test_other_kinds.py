@@ -1,0 +1,215 @@
+"""Freed graphs, refused ops, NaNs, cuts, checkpoints and growth, beyond the known cases."""
+
+import pytest
+
+from tests.diagnosis.scripts import assert_blames
+
+SCRIPTS = {
+    ("graph_freed", "one of several backward calls, late in the run"): """
+        for step in range(40):
+            h = net(x)
+            shared = h.tanh()  # origin
+            w.exp().sum().backward()
+            shared.sum().backward()  # culprit
+            w.cos().sum().backward()
+            if step == 20:
+                shared.mean().backward()  # needed
+    """,
+    ("graph_freed", "computed once before the loop"): """
+        features = w.exp()  # origin carrier
+        for step in range(3):
+            net(features).sum().backward()  # culprit
+    """,
+    ("graph_freed", "carrier that starts late"): """
+        state = torch.zeros(4, 4)
+        for step in range(20):
+            state = net(state.detach() if step < 12 else state).tanh()  # origin carrier
+            state.sum().backward()  # culprit
+    """,
+    ("leaf_modified", "parameter of a module"): """
+        layer = nn.Linear(2, 2)  # origin
+        layer.weight[0] = 0  # culprit
+    """,
+    ("leaf_modified", "input of an in-place activation"): """
+        image = torch.randn(4, requires_grad=True)  # origin
+        nn.ReLU(inplace=True)(image)  # culprit
+    """,
+    ("view_modified", "slice of an unbound view"): """
+        a, b, c, d = (x @ w).unbind()  # origin
+        head = a[:2]
+        head.mul_(2)  # culprit
+    """,
+    ("view_modified", "base written, view used later"): """
+        y = x @ w
+        a, b = y.chunk(2)  # origin
+        y += 1  # culprit
+        (a * 2).sum().backward()  # needed
+    """,
+    ("view_modified", "base written after the view was saved"): """
+        y = x @ w
+        a, b = y.chunk(2)  # origin
+        z = a.sin()
+        y += 1  # culprit
+        z.sum().backward()
+    """,
+    ("view_modified", "custom Function returns its input"): """
+        class Reverse(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, t):
+                return t.view_as(t)
+            @staticmethod
+            def backward(ctx, g):
+                return -g
+        y = Reverse.apply(x @ w)  # origin
+        y.relu_()  # culprit
+    """,
+    ("inference_tensor", "view of the teacher's output"): """
+        with torch.inference_mode():
+            target = net(x)  # culprit
+        F.mse_loss(w[:2], target[:2]).backward()  # origin
+    """,
+    ("nan_gradient", "late, and after a masked NaN"): """
+        for step in range(30):
+            h = net(x)
+            masked = h.masked_fill(torch.ones(4, 4, dtype=torch.bool), 0).sqrt().sum()
+            spread = (h * (step != 22)).pow(2).sum().sqrt()  # origin culprit
+            update(masked + spread)
+    """,
+    ("nan_gradient", "no optimizer, and a new leaf in each step"): """
+        for step in range(12):
+            leaf = torch.tensor(10.0 - step, requires_grad=True)
+            leaf.log().backward()  # origin culprit
+    """,
+    ("nan_gradient", "in the result of autograd.grad"): """
+        y = (w * 0).pow(0.5)  # origin culprit
+        torch.autograd.grad(y.sum(), w)
+    """,
+    ("nan_gradient", "above a reentrant checkpoint"): """
+        h = checkpoint(net, x.requires_grad_(), use_reentrant=True)
+        update((h - h).sqrt().sum())  # origin culprit
+    """,
+    ("nan_gradient", "raised by the script's anomaly mode"): """
+        torch.autograd.set_detect_anomaly(True)
+        y = (-w.abs()).sqrt()  # origin culprit
+        y.sum().backward()
+    """,
+    ("graph_cut", "detach between two layers, with logging"): """
+        for step in range(5):
+            h = net[0](x)
+            print(h.mean().item())
+            h = h.detach()  # culprit
+            update(net[2](h).sum())
+    """,
+    ("graph_cut", "round trip through NumPy"): """
+        for step in range(5):
+            h = net[0](x).detach().numpy()  # culprit
+            h = torch.from_numpy(np.tanh(h))
+            update(net[2](h).sum())
+    """,
+    ("graph_cut", "losses gathered by torch.tensor"): """
+        parts = [net(row).sum() for row in x]
+        loss = torch.tensor(parts, requires_grad=True).mean()  # culprit
+        update(loss)
+    """,
+    ("graph_cut", "no_grad as a decorator"): """
+        @torch.no_grad()  # culprit
+        def encode(t):
+            return net[0](t)
+        for step in range(3):
+            update(net[2](encode(x)).sum())
+    """,
+    ("graph_cut", "rewrapped as a Parameter"): """
+        for step in range(3):
+            weight = nn.Parameter(net[0].weight * 2)  # culprit
+            update(net[2](F.linear(x, weight, net[0].bias)).sum())
+    """,
+    ("graph_cut", "bare parameter through float"): """
+        scale = nn.Parameter(torch.tensor(2.0))
+        opt.add_param_group({"params": [scale]})
+        for step in range(3):
+            factor = 1 / float(scale.exp())  # culprit
+            update((net(x) * factor).sum())
+    """,
+    ("graph_cut", "pseudo-labels are not the cut"): """
+        logits = net(x)
+        labels = logits.argmax(1)
+        logits = logits.data  # culprit
+        update(F.cross_entropy(logits, labels))
+    """,
+    ("graph_cut", "everything frozen"): """
+        net.requires_grad_(False)  # culprit
+        update(net(x).sum())
+    """,
+    ("checkpoint_mismatch", "attribute changed before backward"): """
+        class Block(nn.Module):
+            width, calls = 4, 0
+            def forward(self, t):
+                self.calls += 1
+                return (t[:, : self.width] * 2).sin()  # origin
+        block = Block()
+        y = checkpoint(block, w, use_reentrant=False)
+        block.width = 2  # culprit
+        y.sum().backward()
+    """,
+    ("checkpoint_mismatch", "loop variable in a closure"): """
+        def run(t):
+            for size in (4, 2):  # culprit
+                t = checkpoint(lambda u: u[:size].sin(), t, use_reentrant=False)  # origin
+            return t
+        run(w).sum().backward()
+    """,
+    ("graph_growth", "running total"): """
+        total = 0
+        for step in range(20):
+            loss = net(x).pow(2).mean()
+            update(loss)
+            total += loss  # culprit
+    """,
+    ("graph_growth", "records in a logger"): """
+        class Log:
+            def __init__(self):
+                self.rows = {"train": []}
+            def add(self, **row):
+                rows = self.rows["train"]
+                rows.append(row)  # culprit
+        log = Log()
+        for step in range(30):
+            loss = net(x).pow(2).mean()
+            update(loss)
+            if step % 3 == 0:
+                log.add(step=step, loss=loss)
+    """,
+    ("graph_growth", "running statistic written in place"): """
+        mean = torch.zeros(4)
+        def main():
+            for step in range(20):
+                h = net(x)
+                mean.lerp_(h.mean(0), 0.1)  # culprit
+                update(h.pow(2).mean())
+        main()
+    """,
+}
+
+
+@pytest.mark.parametrize(("kind", "name"), SCRIPTS)
+def test_blames(kind, name):
+    assert_blames(kind, SCRIPTS[kind, name])
+
+
+def test_cut_lists_the_parameters_that_never_learn():
+    finding = assert_blames("graph_cut", SCRIPTS["graph_cut", "round trip through NumPy"])
+    assert finding.parameters == ["net.0.weight", "net.0.bias"]
+
+
+def test_unused_output_has_no_culprit():
+    finding = assert_blames(
+        "graph_cut",
+        """
+        for step in range(3):
+            h = net[0](x)
+            ignored = net[2](h)
+            update(h.sum())
+        """,
+    )
+    assert finding.culprit is None
+    assert "never enters the loss" in finding.unknown["culprit"]

@@ -1,0 +1,140 @@
+"""Watching changes nothing that a script computes, prints or raises."""
+
+import re
+
+import pytest
+
+from tests.diagnosis.scripts import script
+from tests.forking import run_plain, run_source
+
+SCRIPTS = {
+    "a caught error, with its traceback and no warning": """
+        import traceback, warnings
+        warnings.simplefilter("error")
+        y = w.exp()
+        y += 1
+        for attempt in (y.sum().backward, lambda: x.add_(w[0, :3]), lambda: x.long().mul_(0.5)):
+            try:
+                attempt()
+            except RuntimeError as error:
+                frames = traceback.extract_tb(error.__traceback__)
+                print(type(error), error, [frame.name for frame in frames])
+    """,
+    "anomaly mode as the script set it": """
+        print(torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled())
+        w.masked_fill(x < 9, 0).sqrt().sum().backward()
+        with torch.autograd.set_detect_anomaly(True):
+            print(torch.is_anomaly_enabled())
+            try:
+                w.masked_fill(x < 9, 0).sqrt().sum().backward()
+            except RuntimeError as error:
+                print(error)
+        print(torch.is_anomaly_enabled())
+    """,
+    "tensors and graphs die when they would": """
+        import gc, weakref
+        gc.disable()
+        def main():
+            for step in range(6):
+                h = net(x).relu_()
+                alive = [weakref.ref(h), weakref.ref(h.untyped_storage())]
+                h.data.clamp_(min=-1)
+                with torch.autograd.graph.save_on_cpu():
+                    loss = h.pow(2).sum()
+                update(loss)
+                del h, loss
+                print([each() is None for each in alive])
+        main()
+    """,
+    "the script's own modes see only its ops": """
+        from torch.utils._python_dispatch import TorchDispatchMode
+        class Functions(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                print(func.__name__)
+                return func(*args, **(kwargs or {}))
+        class Ops(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                print(func)
+                return func(*args, **(kwargs or {}))
+        for mode in (Functions(), Ops()):
+            with mode:
+                h = net(x)
+                h[0] += 1
+                h.data.mul_(2)
+                update(h.sum())
+    """,
+    "subclasses, devices and pickling": """
+        import copy, pickle
+        class Tagged(torch.Tensor):
+            pass
+        tagged = Tagged([1.0, 2.0])
+        tagged += 1
+        print(type(tagged.data), tagged, tagged.numpy())
+        with torch.device("meta"):
+            print(torch.as_tensor([1]).device, nn.Linear(2, 2).weight.data.zero_().device)
+        print(pickle.loads(pickle.dumps(torch.from_numpy))(np.ones(1)))
+        update((copy.deepcopy(net)(x) + pickle.loads(pickle.dumps(net))(x) + net(x)).sum())
+        torch.__future__.set_swap_module_params_on_conversion(True)
+        print(net.double()[0].weight.dtype)
+    """,
+    "TorchScript, tracing and export": """
+        @torch.jit.script
+        def shifted(t: torch.Tensor):
+            return t.data + torch.as_tensor(1.0)
+        print(shifted(x), torch.jit.trace(lambda t: (t * 1).add_(2), x)(x))
+        print(torch.fx.symbolic_trace(net).code, torch.jit.script(net)(x))
+        print(torch.export.export(net, (x,)).module()(x))
+    """,
+    "compiled whole, without recompiling": """
+        torch._dynamo.config.error_on_recompile = True
+        def forward(t):
+            h = net(t + torch.as_tensor(1.0) + torch.from_numpy(array))
+            h.mul_(2)
+            slope = torch.func.grad(lambda u: (u * 1).mul_(3).sin().sum())(t)
+            return (h + h.data + slope).sum()
+        array = np.ones(4, dtype="float32")
+        fast = torch.compile(forward, fullgraph=True, backend="aot_eager")
+        for step in range(3):
+            update(loss := fast(x))
+            print(loss.item())
+    """,
+    "data loader workers": """
+        loader = torch.utils.data.DataLoader(x.repeat(4, 1), 4, shuffle=True, num_workers=1)
+        for batch in loader:
+            update(loss := net(batch).sum())
+            print(loss.item())
+    """,
+    "every optimizer": """
+        for name in ("SGD", "Adam", "AdamW", "Adagrad", "RMSprop", "Adadelta", "NAdam", "Rprop"):
+            fused = [{"fused": True}] if name in ("SGD", "Adam", "Adagrad") else []
+            for options in ({}, {"foreach": True}, *fused):
+                opt = getattr(torch.optim, name)(net.parameters(), lr=0.01, **options)
+                for step in range(2):
+                    update(net(x).pow(2).sum())
+                print([(p._version, p.sum().item()) for p in net.parameters()])
+    """,
+    "locals, and the fast path for evaluation": """
+        def main():
+            exec("made = 1")
+            update(net(x).sum())
+            update(net(x).sum())
+            print(sorted(locals()))
+        main()
+        layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+        with torch.no_grad():
+            print(layer(x[None]).flatten().tolist())
+    """,
+}
+
+
+def printed(text):
+    """Without the scratch folder's name, and in an order that buffering does not affect."""
+    return sorted(re.sub(r"/\S*/script\.py", "script.py", text).splitlines())
+
+
+@pytest.mark.parametrize("body", SCRIPTS.values(), ids=SCRIPTS)
+def test_output_is_the_same(body):
+    status, stdout, stderr = run_plain(script(body))
+    assert status == 0, stderr
+    assert stdout
+    assert printed(run_source(script(body)).output) == printed(stdout + stderr)
