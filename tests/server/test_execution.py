@@ -27,7 +27,7 @@ except RuntimeError:
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("execution")
-    with Server(folder, run_timeout=10, output_limit="64KiB", slots=3) as server:
+    with Server(folder, run_timeout=10, output_limit="64KiB", slots=1) as server:
         yield server
 
 
@@ -114,6 +114,21 @@ def test_cancelling_stops_a_script_and_keeps_its_output(client):
     client.post(f"/api/runs/{run_id}/cancel").raise_for_status()
     report = client.finished(run_id)["report"]
     assert (report["outcome"], report["output"]) == ("cancelled", "before\n")
+
+
+def test_a_rerun_makes_way_for_the_runs_behind_it(client):
+    silent = """\
+import numpy, torch
+batch = numpy.ones(2)
+loss = (torch.from_numpy(batch) * torch.ones(2, requires_grad=True)).sum()
+batch[:] = 3
+loss.backward()
+"""
+    run_ids = [client.submit(silent, fix="false"), client.submit("pass"), client.submit("pass")]
+    ahead, *behind = map(client.finished, run_ids)
+    assert ahead["report"]["totals"]["executions"] == 2
+    assert ahead["report"]["findings"][0]["culprit"]["line"] == 4
+    assert all(ahead["started_at"] < run["finished_at"] < ahead["finished_at"] for run in behind)
 
 
 def test_a_fix_follows_the_first_result_and_can_be_applied(client):

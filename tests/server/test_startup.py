@@ -15,7 +15,7 @@ from gradblame.server.settings import ServerSettings, load
 from gradblame.server.store.accounts import Accounts
 from gradblame.server.store.database import Database
 from tests.server.reports import report
-from tests.servers import Client, Server, environment, gradblame, wait_for
+from tests.servers import Client, Server, Worker, environment, gradblame, wait_for
 
 OIDC = {f"oidc_{name}": "x" for name in ("issuer", "client_id", "client_secret", "allowed")}
 
@@ -58,6 +58,20 @@ def test_a_queue_that_was_lost_is_rebuilt_from_the_runs(tmp_path):
             query = "SELECT workflow_uuid, status FROM workflow_status"
             tickets = wait_for(lambda: queue.execute(query).fetchall(), "the ticket")
         assert tickets == [(f"{run_id}.0", "ENQUEUED")]
+
+
+def test_without_bubblewrap_one_user_gets_the_reduced_sandbox_and_a_worker_refuses(tmp_path):
+    no_bwrap = {"PATH": str(tmp_path)}
+    with Server(tmp_path, variables=no_bwrap) as server:
+        client = server.client
+        assert "REDUCED" in server.log()
+        assert client.get("/api/session").json()["server"]["sandbox"] == "reduced"
+        assert client.post("/api/invitations", json={"name": "x"}).status_code == 409
+        run = client.finished(client.submit(f"open('{tmp_path}/data/gradblame.sqlite')"))
+        assert run["report"]["environment"]["sandbox"] == "reduced"
+        assert "PermissionError" in run["report"]["output"]
+    with Worker(tmp_path, variables=no_bwrap) as worker:
+        assert (worker.process.wait(60), "bubblewrap" in worker.log()) == (3, True)
 
 
 def test_a_port_in_use_is_explained(tmp_path):

@@ -36,7 +36,11 @@ class Store:
 
     def submit(self):
         project = Project(entry="a.py", files={"a.py": b"pass"})
-        return self.runs.submit(OWNER, project, title="", rerun=True, fix=True, basis=None).run_id
+        options = {"title": "", "rerun": True, "fix": True, "basis": None, "sandbox": "full"}
+        return self.runs.submit(OWNER, project, **options).run_id
+
+    def claim(self, run_id, worker_id):
+        return self.attempts.claim(run_id, worker_id, "reduced")
 
     def read(self, run_id):
         run, body = self.runs.read(OWNER, run_id, "")
@@ -79,7 +83,7 @@ def test_a_newer_database_is_refused(store):
 
 def test_one_of_many_workers_gets_the_claim(store):
     run_id = store.submit()
-    claims = together(lambda number: store.attempts.claim(run_id, f"worker {number}"))
+    claims = together(lambda number: store.claim(run_id, f"worker {number}"))
     assert sum(claim.result() is not None for claim in claims) == 1
 
 
@@ -90,10 +94,10 @@ def test_the_queue_limit_holds_for_simultaneous_uploads(store):
 
 def test_a_lost_workers_writes_are_refused(store):
     run_id = store.submit()
-    stale = store.attempts.claim(run_id, "silent")
+    stale = store.claim(run_id, "silent")
     store.attempts.recover()
     store.attempts.heartbeat("alive", "full")
-    current = store.attempts.claim(run_id, "alive")
+    current = store.claim(run_id, "alive")
     assert store.attempts.recover() == []
     for write in (
         lambda: store.attempts.record(stale, [], CLEAN),
@@ -108,12 +112,12 @@ def test_a_lost_workers_writes_are_refused(store):
     store.attempts.finish(current)
     with pytest.raises(Superseded):
         store.attempts.record(current, [], CLEAN)
-    assert store.attempts.claim(run_id, "alive") is None
+    assert store.claim(run_id, "alive") is None
 
 
 def test_a_cancellation_holds_although_the_script_ends_first(store):
     run_id = store.submit()
-    claim = store.attempts.claim(run_id, "worker")
+    claim = store.claim(run_id, "worker")
     store.runs.cancel(OWNER, run_id)
     store.attempts.record(claim, [], CLEAN)
     store.attempts.finish(claim)
@@ -125,11 +129,12 @@ def test_giving_up_keeps_the_last_output_or_the_findings(store):
     findings = PackedReport.of(Report.model_validate(report()))
     for text in ("first\n", "second \0\n"):
         events = [("output", OutputEvent(text=text))]
-        store.attempts.record(store.attempts.claim(printed, "silent"), events)
-        store.attempts.record(store.attempts.claim(found, "silent"), [], findings)
+        store.attempts.record(store.claim(printed, "silent"), events)
+        store.attempts.record(store.claim(found, "silent"), [], findings)
         store.attempts.recover()
     status, kept = store.read(printed)
     assert (status, kept.outcome, kept.output) == ("finished", "internal_error", "second \0\n")
+    assert kept.environment.sandbox == "reduced"
     status, kept = store.read(found)
     assert (status, kept.outcome, kept.notices[0].code) == ("finished", "findings", "cut_short")
 

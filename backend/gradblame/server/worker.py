@@ -49,7 +49,8 @@ class Worker:
     def take(self, run_id: str) -> None:
         """Start on the run, and return when there is room for another."""
         with self._claiming:
-            if not self._stopping and (claim := self._store.claim(run_id, self._id)):
+            sandbox = self._sandbox.isolation
+            if not self._stopping and (claim := self._store.claim(run_id, self._id, sandbox)):
                 self._start(claim)
         with self._changed:
             self._changed.wait_for(lambda: self._stopping or self._has_room())

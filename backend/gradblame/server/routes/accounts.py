@@ -35,7 +35,7 @@ def list_invitations(_: Admin, server: Server) -> list[schemas.Invitation]:
 def create_invitation(
     body: schemas.InvitationRequest, request: Request, admin: Admin, server: Server
 ) -> schemas.NewInvitation:
-    if server.isolation != "full":
+    if {server.isolation, *server.attempts.live_workers().values()} != {"full"}:
         raise Conflict(
             "This server lacks the full sandbox, so it is for one user only. "
             "`gradblame doctor` gives the remedy."

@@ -179,7 +179,13 @@ def _submit(
     wants_fix = _first_given(form.fix, form.rerun, basis.fix if basis else None)
     fix = wants_fix and server.settings.fix and server.settings.rerun
     ticket = server.runs.submit(
-        caller.id, project, title=form.title, rerun=rerun or fix, fix=fix, basis=basis
+        caller.id,
+        project,
+        title=form.title,
+        rerun=rerun or fix,
+        fix=fix,
+        basis=basis,
+        sandbox=server.isolation,
     )
     try:
         server.queue.add(ticket)

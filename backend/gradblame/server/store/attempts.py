@@ -65,7 +65,7 @@ class Attempts:
         with self._database.read() as connection:
             return {row.id: row.sandbox for row in connection.execute(statement)}
 
-    def claim(self, run_id: str, worker_id: str) -> Claim | None:
+    def claim(self, run_id: str, worker_id: str, sandbox: Isolation) -> Claim | None:
         with self._database.write() as connection:
             run = results.lock_run(connection, runs.c.id == run_id, runs.c.status == "queued")
             if run is None:
@@ -77,6 +77,7 @@ class Attempts:
                 status="running",
                 attempt=attempt,
                 worker_id=worker_id,
+                sandbox=sandbox,
                 started_at=now(),
             )
             status = StatusEvent(status="running", attempt=attempt)

@@ -118,8 +118,9 @@ def cut_short(connection: sa.Connection, run_id: str, attempt: int, problem: Pro
 
 
 def _bare_report(connection: sa.Connection, run_id: str, outcome: Outcome) -> Report:
-    stored = connection.execute(sa.select(projects.c.project).where(projects.c.run_id == run_id))
-    project = Project.model_validate_json(stored.scalar_one())
+    statement = sa.select(projects.c.project, runs.c.sandbox).join(runs).where(runs.c.id == run_id)
+    stored, sandbox = connection.execute(statement).one()
+    project = Project.model_validate_json(stored)
     output: list[str] = []
     for name, data in connection.execute(
         sa.select(events.c.name, events.c.data)
@@ -137,5 +138,5 @@ def _bare_report(connection: sa.Connection, run_id: str, outcome: Outcome) -> Re
         entry=project.entry,
         arguments=project.arguments,
         sources=project.sources(),
-        environment=Environment(gradblame=__version__),
+        environment=Environment(gradblame=__version__, sandbox=sandbox),
     )

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from gradblame.intake.project import Project
 from gradblame.report.finding import Finding
-from gradblame.report.model import Report, Source
+from gradblame.report.model import Isolation, Report, Source
 from gradblame.server.refusals import Conflict, NotFound, SignedOut, TooMany
 from gradblame.server.schemas import Inputs, Parent, Run, RunSummary, Status, storable
 from gradblame.server.store import results
@@ -99,6 +99,7 @@ class Runs:
         rerun: bool,
         fix: bool,
         basis: Basis | None,
+        sandbox: Isolation,
     ) -> Ticket:
         run_id = new_id()
         stored = _stored_project(run_id, project, rerun, fix, basis)
@@ -115,6 +116,7 @@ class Runs:
                     entry=storable(project.entry),
                     status="queued",
                     turn=turn,
+                    sandbox=sandbox,
                     created_at=now(),
                 )
             )
@@ -142,6 +144,7 @@ class Runs:
                     entry=storable(report.entry[:1000]),
                     status="running",
                     published=True,
+                    sandbox=report.environment.sandbox,
                     created_at=now(),
                 )
             )

@@ -100,6 +100,8 @@ runs = sa.Table(
     _required("attempt", sa.Integer, default=0),
     _required("lost_workers", sa.Integer, default=0),
     sa.Column("worker_id", sa.Text),
+    # The one that it had, or until then the one that it would have.
+    _required("sandbox", sa.Text),
     _required("cancelled", sa.Boolean, default=False),
     _required("last_event", sa.Integer, default=0),
     sa.Column("outcome", sa.Text),

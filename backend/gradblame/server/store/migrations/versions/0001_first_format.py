@@ -74,6 +74,7 @@ def upgrade() -> None:
         required("attempt", sa.Integer),
         required("lost_workers", sa.Integer),
         sa.Column("worker_id", sa.Text),
+        required("sandbox", sa.Text),
         required("cancelled", sa.Boolean),
         required("last_event", sa.Integer),
         sa.Column("outcome", sa.Text),
