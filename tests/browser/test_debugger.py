@@ -110,6 +110,19 @@ def test_distant_sites_are_in_view_together(show):
     expect(page.locator(".site-line.role-needed")).not_to_be_in_viewport()
 
 
+@pytest.mark.parametrize("apart", [12, 24, 3000])
+def test_the_culprit_is_in_view_in_a_long_file(show, apart):
+    report = unrolled()
+    above, [finding] = 2000, report.findings
+    text = report.sources[0].text.replace("loss =", "pass\n" * apart + "loss =")
+    report.sources[0].text = f"# {'wrapped ' * 30}\n" * above + text + "pass\n" * 100
+    finding.culprit.line, finding.needed.line = above + 7, above + apart + 9
+    report.graphs = report.histories = []
+    page = show(report)
+    expect(page.locator(MUTATION)).to_be_in_viewport(ratio=1)
+    expect(page.locator(".site-line.role-needed")).to_be_in_viewport(ratio=1)
+
+
 def test_a_second_finding_may_lack_node_tensor_and_sites(show):
     report = unrolled()
     bare = {"node": None, "tensor": None, "origin": None, "culprit": None, "needed": None}

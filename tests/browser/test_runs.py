@@ -110,7 +110,7 @@ def test_a_dropped_zip_with_a_notebook_is_told_in_cells(signed_in, tmp_path):
         mouse.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 220, "data": data})
     expect(page.locator(".site-card.role-culprit")).to_contain_text("cell 2, line 3")
     expect(page.locator(MUTATION)).to_have_text("y += 1")
-    expect(page.locator(".note")).to_contain_text("%matplotlib")
+    expect(page.locator(".note")).to_contain_text("skipped magics")
 
 
 def test_a_refused_upload_says_why_and_keeps_the_paste(signed_in):

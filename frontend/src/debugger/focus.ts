@@ -1,8 +1,8 @@
 /** Finds the counterparts of a selection: its line, node, history event and stack. */
 
 import { innermostOwn, samePlace, stackAt, stacksThrough, type Place } from "../report/places";
-import { timelineOf, type HistoryEvent, type Timeline } from "../report/timeline";
-import type { Finding, Frame, Graph, Report, Role } from "../report/types";
+import { storageOf, timelineOf, type HistoryEvent, type Timeline } from "../report/timeline";
+import type { Finding, Frame, Graph, Report, Role, SavedTensor } from "../report/types";
 import { sitesOf } from "../report/types";
 import type { Select, Selection } from "./selection";
 
@@ -69,15 +69,23 @@ class Resolver {
     return timelineOf(this.report, storage, this.context.graphIndex, this.context.finding);
   }
 
+  private findingTimeline(): Timeline | undefined {
+    return this.timeline(storageOf(this.report, this.context.finding));
+  }
+
   /** The history to show when the target does not bring its own. */
   private standingTimeline(): Timeline | undefined {
     const { finding, graph } = this.context;
-    const chosen = this.selection.storage ?? finding?.tensor?.storage;
-    if (finding || chosen !== undefined) return this.timeline(chosen);
-    const written = new Set(this.report.histories.map((history) => history.storage));
-    const saved = graph?.nodes.findLast((node) => node.saved.some((s) => written.has(s.storage)));
-    const slots = (saved ?? graph?.nodes.find((node) => node.saved.length > 0))?.saved;
-    return this.timeline((slots?.find((s) => written.has(s.storage)) ?? slots?.[0])?.storage);
+    if (this.selection.storage !== undefined) return this.timeline(this.selection.storage);
+    if (finding) return this.findingTimeline();
+    const named = new Set(
+      this.report.histories.flatMap(({ name, storage }) => (name ? [storage] : [])),
+    );
+    const firstSaved = (wanted: (saved: SavedTensor) => boolean) =>
+      graph?.nodes.find((node) => node.saved.some(wanted))?.saved.find(wanted);
+    return this.timeline(
+      (firstSaved(({ storage }) => named.has(storage)) ?? firstSaved(() => true))?.storage,
+    );
   }
 
   private at(index: number | null | undefined): Pick<Target, "stack" | "place"> {
@@ -88,7 +96,7 @@ class Resolver {
   site(role: Role): Target {
     const { finding, graph, offender } = this.context;
     const site = finding?.[role] ?? undefined;
-    const timeline = this.timeline(finding?.tensor?.storage);
+    const timeline = this.findingTimeline();
     const event = timeline?.events.find((event) => timeline.roles.get(event.key) === role);
     const own = { needed: graph?.roots[0], carrier: finding?.carrier_edge?.[0] }[role as string];
     const node = offender !== undefined && graph?.nodes[own ?? -1] ? own : offender;
@@ -163,11 +171,8 @@ class Resolver {
     const timeline = this.standingTimeline();
     const failure = this.report.problem?.site;
     if (failure) return { place: failure, stack: failure.stack, timeline };
-    return {
-      ...this.at(graph?.stack),
-      node: graph?.nodes[graph.roots[0] ?? -1] && graph.roots[0],
-      timeline,
-    };
+    const root = graph?.roots.find((id) => graph.nodes[id]);
+    return { ...this.at(graph?.nodes[root ?? -1]?.stack), node: root, timeline };
   }
 }
 

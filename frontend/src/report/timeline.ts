@@ -97,6 +97,12 @@ function rolesOf(report: Report, finding: Finding, events: HistoryEvent[]): Map<
   );
 }
 
+/** The storage that a finding is about, or else the first that its node saved. */
+export function storageOf(report: Report, finding: Finding | undefined): number | undefined {
+  const node = report.graphs[finding?.node?.graph ?? -1]?.nodes[finding?.node?.id ?? -1];
+  return finding?.tensor ? (finding.tensor.storage ?? undefined) : node?.saved[0]?.storage;
+}
+
 function build(report: Report, storage: number, graph: number, finding?: Finding): Timeline {
   const history = report.histories.find((history) => history.storage === storage);
   const own = savesOf(report, storage, graph);
@@ -107,7 +113,7 @@ function build(report: Report, storage: number, graph: number, finding?: Finding
   });
   const until = used ? (report.graphs[graph]?.clock ?? 0) : 0;
   const events = own.concat(marksAround(report, own, until)).sort((a, b) => a.clock - b.clock);
-  const blamed = finding?.tensor?.storage === storage ? finding : undefined;
+  const blamed = storageOf(report, finding) === storage ? finding : undefined;
   return {
     storage,
     name: blamed?.tensor?.name ?? history?.name ?? undefined,

@@ -123,7 +123,7 @@ function NodeSections({ report, focus, select, node }: PanelProps & { node: Node
             ],
             ["At", whereIs(report, node.stack)],
             ["Step", node.step],
-            ["Output", node.shape && listed(node.shape)],
+            ["Output", node.shape && (node.shape.length ? listed(node.shape) : "scalar")],
             ["Leaves", abridged(leaves.map(leafName))],
           ]}
         />

@@ -59,6 +59,13 @@ export function Canvas({ drawing, target, stateOf, onActivate, onFold }: Props) 
     camera.current = new Camera(element, (area) => {
       for (const [name, value] of Object.entries(area))
         inView.current?.setAttribute(name, `${value}`);
+      const { width = 0, height = 0 } = shown.current ?? {};
+      const whole =
+        area.x <= 0 &&
+        area.y <= 0 &&
+        area.x + area.width >= width &&
+        area.y + area.height >= height;
+      inView.current?.closest(".minimap")?.toggleAttribute("hidden", whole);
     });
     const resizing = new ResizeObserver(() => reopen());
     resizing.observe(element);

@@ -181,8 +181,11 @@ function Explorer({ graph, ...props }: PanelProps & { graph: Graph }) {
             <p>{error}</p>
           </Message>
         )}
+        {!busy && finding && !blame && (
+          <p className="graph-note">This finding has no node in this graph.</p>
+        )}
         {busy && (
-          <div className="graph-busy">
+          <div className="graph-note busy">
             <Spinner /> Laying out
           </div>
         )}

@@ -26,7 +26,9 @@ function nodeLabel(report: Report, order: Order, node: Node): Label {
     return input && order.positions[id] === -1 ? [leafName(input)] : [];
   });
   const hidden = leaves.splice(leaves.length > MOST_LEAVES + 1 ? MOST_LEAVES : Infinity);
-  const line = [node.leaf ?? where, node.shape && listed(node.shape)].filter(Boolean).join(" ");
+  const line = [node.leaf ?? where, node.shape?.length && listed(node.shape)]
+    .filter(Boolean)
+    .join(" ");
   return {
     title: node.name,
     lines: line ? [line] : [],

@@ -41,10 +41,17 @@ function describe({ boxes, arrows }: Scene, hurried: boolean): Graph {
       const attributes = { id: `${index}`, weight: kind === "plain" ? 1 : 8, ...room };
       return loose ? [] : [{ tail: `${from}`, head: `${to}`, attributes }];
     }),
+    // The cluster keeps other nodes from coming between the write and the offending node.
     subgraphs: write && [
       {
-        graphAttributes: { rank: "same" },
-        nodes: [{ name: `${write.from}` }, { name: `${write.to}` }],
+        name: "cluster",
+        graphAttributes: { margin: 0 },
+        subgraphs: [
+          {
+            graphAttributes: { rank: "same" },
+            nodes: [{ name: `${write.from}` }, { name: `${write.to}` }],
+          },
+        ],
       },
     ],
   };

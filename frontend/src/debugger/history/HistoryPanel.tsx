@@ -20,22 +20,28 @@ function nameOf(report: Report, { name, events }: Timeline): string {
   return name ?? `tensor ${layout ? describeView(layout) : ""}`;
 }
 
-function TensorPicker({ report, focus, select, timeline }: PanelProps & { timeline: Timeline }) {
+function TensorPicker({ report, focus, select, timeline }: PanelProps & { timeline?: Timeline }) {
   const named = useMemo(
     () => report.histories.filter(({ name }) => name).slice(0, MOST_CHOICES),
     [report],
   );
   const choices = new Map(named.map(({ storage, name }) => [storage, name]));
-  choices.set(timeline.storage, nameOf(report, timeline));
+  if (timeline) choices.set(timeline.storage, nameOf(report, timeline));
+  if (choices.size === 0) return null;
   return (
     <select
       className="tensor-picker mono"
       aria-label="Tensor"
-      value={timeline.storage}
+      value={timeline?.storage ?? ""}
       onChange={(event) =>
         select({ graph: focus.selection.graph, storage: Number(event.target.value) })
       }
     >
+      {!timeline && (
+        <option value="" disabled>
+          choose a tensor
+        </option>
+      )}
       {[...choices].map(([storage, name]) => (
         <option key={storage} value={storage}>
           {name}
@@ -53,11 +59,10 @@ export function HistoryPanel(props: PanelProps) {
       <>
         <div className="panel-bar">
           <h2 className="caption">History</h2>
+          <TensorPicker {...props} />
         </div>
         <Message icon={History} title="No tensor selected">
-          <p>
-            Select a node that saved a tensor, or a line that writes to one, to see its versions.
-          </p>
+          <p>Select a node that saved one, or a line that writes to one.</p>
         </Message>
       </>
     );
@@ -69,7 +74,7 @@ export function HistoryPanel(props: PanelProps) {
     const next = events[Math.max(0, Math.min(events.length - 1, to))];
     if (next) select(selectionOfEvent(focus, next), { replace });
   }
-  const place = event && placeOfStack(report, event.stack);
+  const place = event && (placeOfStack(report, event.stack) ?? (focus.role && focus.place));
   const context = [
     place && describePlace(report, place),
     event?.step && `step ${grouped(event.step)}`,

@@ -3,7 +3,14 @@ import { useEffectEvent, useLayoutEffect, useRef, useState, type MouseEvent } fr
 import type { Place } from "../../report/places";
 import type { Role, Source } from "../../report/types";
 import { pythonEditor } from "../../ui/editor";
-import { decorate, decorations, gapsBetween, setDecorations, type Annotation } from "./annotations";
+import {
+  decorate,
+  decorations,
+  gapsBetween,
+  setDecorations,
+  tintsOnly,
+  type Annotation,
+} from "./annotations";
 
 const [LINE_HEIGHT, LABEL_HEIGHT] = [21, 24];
 
@@ -17,26 +24,27 @@ interface Props {
   onSite?: (role: Role) => void;
 }
 
-/** Brings `line` into view, along with all the `others` if they fit. */
+/**
+ * Brings `line` into view, along with all the `others` if they fit. Only the editor scrolls:
+ * CodeMirror's own way would also move a phone's page away from the story.
+ */
 function scrollTo(view: EditorView, line: number, others: number[]) {
-  const exists = (number: number) => number >= 1 && number <= view.state.doc.lines;
-  if (!exists(line)) return;
-  const blockOf = (number: number) => view.lineBlockAt(view.state.doc.line(number).from);
-  view.requestMeasure({
-    read: () => {
-      const { scrollTop, clientHeight } = view.scrollDOM;
-      const all = [line, ...others].filter(exists).map(blockOf);
-      const span = {
-        top: Math.min(...all.map((b) => b.top)),
-        bottom: Math.max(...all.map((b) => b.bottom)),
-      };
-      const { top, bottom } = span.bottom - span.top <= clientHeight ? span : blockOf(line);
-      const [from, to] = [top + view.documentPadding.top, bottom + view.documentPadding.top];
-      const inView = from >= scrollTop && to <= scrollTop + clientHeight;
-      return inView ? scrollTop : (from + to - clientHeight) / 2;
-    },
-    write: (scrollTop) => (view.scrollDOM.scrollTop = scrollTop),
-  });
+  const { doc } = view.state;
+  const { scrollTop, clientHeight } = view.scrollDOM;
+  const extentOf = (lines: number[]) => {
+    const blocks = lines
+      .filter((n) => n >= 1 && n <= doc.lines)
+      .map((n) => view.lineBlockAt(doc.line(n).from));
+    const top = Math.min(...blocks.map((block) => block.top));
+    return {
+      top: top + view.documentPadding.top,
+      height: Math.max(...blocks.map((block) => block.bottom)) - top,
+    };
+  };
+  const all = extentOf([line, ...others]);
+  const { top, height } = all.height <= clientHeight ? all : extentOf([line]);
+  const inView = top >= scrollTop && top + height <= scrollTop + clientHeight;
+  if (!inView) view.scrollDOM.scrollTop = top - (clientHeight - height) / 2;
 }
 
 /** One file. Give it a new key for another file, and to start or stop editing. */
@@ -61,6 +69,9 @@ export function SourceView({ source, annotations, selected, edit, onLine, onSite
   const moved = useEffectEvent(
     (line: number, byKeyboard: boolean) => edit || onLine?.(line, byKeyboard),
   );
+  const scroll = useEffectEvent((view: EditorView, line: number) =>
+    scrollTo(view, line, lines.includes(line) ? lines : []),
+  );
   const create = useEffectEvent((parent: HTMLElement) => {
     const numberOf = (line: number) => {
       const cell = edit ? undefined : source.cells.findLast((cell) => cell.first_line <= line);
@@ -72,6 +83,10 @@ export function SourceView({ source, annotations, selected, edit, onLine, onSite
       extensions: [
         pythonEditor(`Source of ${source.path}`, edit && ((text) => changed(text))),
         decorations,
+        EditorView.scrollHandler.of((view, { head }, { y }) => {
+          if (y === "center") scroll(view, view.state.doc.lineAt(head).number);
+          return y === "center";
+        }),
         lineNumbers({
           formatNumber: numberOf,
           domEventHandlers: {
@@ -114,7 +129,8 @@ export function SourceView({ source, annotations, selected, edit, onLine, onSite
     const view = editor.current;
     if (!view || !original || (editing && drawn.current)) return;
     drawn.current = true;
-    view.dispatch({ effects: setDecorations.of(decorate(view.state.doc, JSON.parse(marking))) });
+    const all = decorate(view.state.doc, JSON.parse(marking));
+    view.dispatch({ effects: setDecorations.of(editing ? tintsOnly(all) : all) });
   }, [marking, original, editing]);
 
   const line = selected?.line ?? lines[0];
@@ -125,7 +141,9 @@ export function SourceView({ source, annotations, selected, edit, onLine, onSite
       const { from, text } = view.state.doc.line(line);
       view.dispatch({ selection: { anchor: from + text.length - text.trimStart().length } });
     }
-    scrollTo(view, line, lines.includes(line) ? lines : []);
+    view.dispatch({
+      effects: EditorView.scrollIntoView(view.state.doc.line(line).from, { y: "center" }),
+    });
   });
   useLayoutEffect(() => follow(), [line, height]);
 

@@ -132,9 +132,13 @@ export function decorate(
   return Decoration.set(ranges, true);
 }
 
+/** Typing beside a block widget can swallow the line break, so an editor gets only the tints. */
+export const tintsOnly = (set: DecorationSet) =>
+  set.update({ filter: (from, to, { spec }) => from === to && !spec.widget });
+
 export const setDecorations = StateEffect.define<DecorationSet>();
 
-/** While the user edits, the labels stay on the lines that they were about. */
+/** While the user edits, the tints stay on the lines that they were about. */
 export const decorations = StateField.define<DecorationSet>({
   create: () => Decoration.none,
   update: (current, { effects, changes }) =>
