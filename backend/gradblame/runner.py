@@ -1,12 +1,14 @@
 """Executes a request's project, or a variant of it, and diagnoses each execution."""
 
 import codecs
+import functools
 import secrets
 import time
 from dataclasses import dataclass
 from typing import Any
 
 from gradblame.diagnosis.diagnose import diagnose
+from gradblame.diagnosis.ranks import FamilyTrace, join_children
 from gradblame.diagnosis.trace import Trace
 from gradblame.execution.job import Executor, Job, Stream
 from gradblame.intake.project import Project
@@ -63,22 +65,22 @@ class Runner:
         started = time.monotonic()
         ended = self._executor.execute(job, sink, self.observer.cancel)
         seconds = time.monotonic() - started
-        report = diagnose(
-            sink.collected,
-            job.project,
-            status=ended.status,
-            stopped=ended.problem,
+        diagnose_one = functools.partial(
+            diagnose,
+            project=job.project,
             confined=request.folder is None,
             isolation=self._executor.isolation,
         )
+        report = diagnose_one(sink.collected, status=ended.status, stopped=ended.problem)
+        trace, report = join_children(sink.collected, report, diagnose_one)
         report.output = sink.text()
         report.totals.seconds = round(seconds, 3)
-        return Execution(sink.collected, report)
+        return Execution(trace, report)
 
 
 class _Collector:
     def __init__(self, observer: Observer, phase: Phase, shown: bool) -> None:
-        self.collected = Trace()
+        self.collected = FamilyTrace()
         self._observer = observer
         self._phase = phase
         self._shown = shown
@@ -102,7 +104,7 @@ class _Collector:
 
     def trace(self, chunk: bytes) -> None:
         self.collected.feed(chunk)
-        totals = self.collected.totals
+        totals = self.collected.busiest().totals
         progress = Progress(
             phase=self._phase, steps=totals.steps, backward_calls=totals.backward_calls
         )

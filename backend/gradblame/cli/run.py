@@ -79,6 +79,8 @@ def _request(script: str, arguments: list[str], module: bool, sandbox: bool) -> 
     from gradblame.intake.settings import IntakeSettings
     from gradblame.run import Request
 
+    if script == "torchrun" and not os.path.exists(script) and not sandbox:
+        script, module = "torch.distributed.run", True
     if module:
         return Request(Project(entry=script, arguments=arguments), folder=Path.cwd(), module=True)
     if sandbox:

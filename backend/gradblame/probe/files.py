@@ -11,6 +11,7 @@ from .stacks import Entry
 
 _INSTALLED = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = os.path.realpath(sysconfig.get_path("stdlib")) + os.sep
+_COMMANDS = os.path.realpath(sysconfig.get_path("scripts"))
 _LONGEST_LINE = 400
 
 
@@ -26,16 +27,21 @@ class Files:
     def own_path(self, filename: str) -> str | None:
         """The path within the project, or None for a library's file."""
         if filename not in self._own:
-            self._own[filename] = self._locate(filename)
+            self._own[filename] = self.locate(filename)
         return self._own[filename]
 
-    def _locate(self, filename: str) -> str | None:
+    def locate(self, filename: str) -> str | None:
         if filename.startswith(("<", PROBE_FOLDER)) or not linecache.getlines(filename):
             return None
         folder, name = os.path.split(filename)
-        real = os.path.join(os.path.realpath(folder), name)
-        if not real.startswith(os.path.join(self.root, "")) or real.startswith(_STANDARD_LIBRARY):
+        folder, root = os.path.realpath(folder), os.path.join(self.root, "")
+        real = os.path.join(folder, name)
+        if not real.startswith(root):
+            real = os.path.realpath(real)  # a link from elsewhere into the project
+        if not real.startswith(root) or real.startswith(_STANDARD_LIBRARY):
             return None
+        if folder == _COMMANDS != self.root:
+            return None  # such as `pytest`, in a virtual environment within the project
         parts = os.path.relpath(real, self.root).split(os.sep)
         return None if _INSTALLED.intersection(parts) else "/".join(parts)
 

@@ -7,44 +7,35 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from .children import ChildChannel, Children
 from .patches import drop_own_frames
+from .plots import skip_plots
 from .script import Script
 
 if TYPE_CHECKING:
     from .probe import Probe
+    from .recorder import Recorder
 
 _UNSUPPORTED_STATUS = 70
 
 
 def main(arguments: list[str]) -> None:
     job_pipe, trace_pipe = int(arguments[0]), int(arguments[1])
-    os.set_inheritable(trace_pipe, False)
-    state = _Ending()
-    # Registered before anyone else's, so it runs after the script's threads and exit handlers.
-    atexit.register(state.at_exit)
-    hint = _load_torch(trace_pipe, warm="--warm" in arguments)
-    from .files import Files
-    from .probe import Probe
-    from .trace import Trace, send_to
-
+    process = _Process(trace_pipe, warm="--warm" in arguments)
     with open(job_pipe, "rb") as pipe:
         message = pipe.read()
     if not message.strip():
         os._exit(0)  # started ahead, and not needed after all
-    job = json.loads(message)
-    script = Script(job)
-    script.prepare()
-    trace = Trace(send_to(trace_pipe), Files(script.root))
-    trace.source(script.filename)
-    probe = state.probe = Probe(trace, job["instruments"], hint)
-    state.hurried = job["confined"]
-    faulthandler.enable(trace_pipe, all_threads=False)
-    signal.signal(signal.SIGUSR1, state.on_stop_signal)
-    os.register_at_fork(after_in_child=lambda: state.in_forked_child(probe))
-    state.run(script)
+    process.run(process.take(json.loads(message)))
+
+
+def arrive(job: dict[str, Any], trace_pipe: int) -> None:
+    """In a spawned child, where `multiprocessing` goes on to import the script itself."""
+    _Process(trace_pipe, warm=False).take(job)
 
 
 def _load_torch(trace_pipe: int, warm: bool) -> str:
@@ -53,6 +44,7 @@ def _load_torch(trace_pipe: int, warm: bool) -> str:
         import torch
 
         version = torch.__version__
+        from .gpu import mapping  # noqa: F401 (a warm probe has this loaded too)
         from .selftest import check_torch
 
         hint = check_torch()
@@ -71,15 +63,46 @@ def _load_torch(trace_pipe: int, warm: bool) -> str:
     return hint
 
 
-class _Ending:
-    def __init__(self) -> None:
-        self.probe: Probe | None = None
-        self.hurried = False
-        """Skip the interpreter's teardown, which takes a second."""
+class _Process:
+    def __init__(self, trace_pipe: int, warm: bool) -> None:
+        os.set_inheritable(trace_pipe, False)
+        self._pipe = trace_pipe
+        self._probe: Probe | None = None
+        self._before_fork: Recorder | None = None
+        self._failed = False
         self._status = 0
+        self._hurried = False
+        """Skip the interpreter's teardown, which takes a second."""
+        # Registered before anyone else's, so it runs after the script's threads and exit handlers.
+        atexit.register(self._at_exit)
+        self._hint = _load_torch(trace_pipe, warm)
+
+    def take(self, job: dict[str, Any]) -> Script:
+        # Like all that needs torch, these cannot be imported until it is known to load.
+        from .files import Files
+        from .gpu.mapping import MENTION, map_cuda_to_cpu
+
+        script = Script(job)
+        job.setdefault("wants_gpu", job["confined"] and script.mentions(MENTION))
+        script.prepare()
+        self._instruments = job["instruments"]
+        self._files = Files(script.root)
+        # These stay in place beneath the probe, which a forked child takes off.
+        Children(script.job_for_children(), self._pipe, self._run_child)
+        if job["confined"]:
+            skip_plots(self._notice)
+        if job["wants_gpu"]:
+            map_cuda_to_cpu(self._files, self._notice)
+        rank = job.get("rank")
+        self._watch(rank).recorder.trace.source(script.filename)
+        if rank is None:
+            self._hurried = job["confined"]
+            faulthandler.enable(self._pipe, all_threads=False)
+            signal.signal(signal.SIGUSR1, self._on_stop_signal)
+        os.register_at_fork(after_in_child=self._in_forked_child)
+        return script
 
     def run(self, script: Script) -> None:
-        assert self.probe is not None
         try:
             script.run()
         except SystemExit as stop:
@@ -94,28 +117,66 @@ class _Ending:
             self._status = 130 if isinstance(error, KeyboardInterrupt) else 1
             raise SystemExit(self._status) from None
 
+    def _watch(self, rank: int | None) -> "Probe":
+        from .probe import Probe
+        from .trace import Trace, send_to
+
+        channel = None if rank is None else ChildChannel(send_to(self._pipe), rank)
+        trace = Trace(channel.send if channel else send_to(self._pipe), self._files)
+        probe = self._probe = Probe(trace, self._instruments, self._hint, self._before_fork)
+        if channel is not None:
+            timeline = probe.recorder.timeline
+            inherited = timeline.backward_calls
+            channel.has_news = lambda: (
+                timeline.backward_calls > inherited or bool(trace.counts) or self._failed
+            )
+        return probe
+
+    def _notice(self, code: str, message: str) -> None:
+        if self._probe is not None:
+            self._probe.recorder.trace.notice(code, message)
+
+    def _run_child(self, rank: int, work: Callable[[], None]) -> None:
+        if self._probe is None:
+            self._watch(rank)
+        try:
+            work()
+        except BaseException as error:
+            if not isinstance(error, SystemExit):
+                self._finish(error)
+            elif error.code not in (None, 0):
+                # torch's launcher catches the error, saves its text, and exits.
+                self._finish(error.__context__ or error)
+            drop_own_frames(error)
+            raise
+        finally:
+            self._finish(None)  # a forked child runs no exit handlers
+
     def _finish(self, error: BaseException | None) -> None:
-        if self.probe is not None:
-            self.probe.finish_with(error)
+        if self._probe is not None:
+            self._failed = error is not None
+            self._probe.finish_with(error)
 
-    def at_exit(self) -> None:
+    def _at_exit(self) -> None:
         self._finish(None)
-        if self.hurried:
+        if self._hurried:
             _exit_now(self._status)
-        if self.probe is not None:
-            self.probe.remove()
+        if self._probe is not None:
+            self._probe.remove()
 
-    def on_stop_signal(self, number: int, frame: FrameType | None) -> None:
-        if self.probe is not None:
-            self.probe.finish_with(None, self.probe.recorder.stacks.capture(frame)[0])
+    def _on_stop_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._probe is not None:
+            self._probe.finish_with(None, self._probe.recorder.stacks.capture(frame)[0])
         _exit_now(128 + number)
 
-    def in_forked_child(self, probe: "Probe") -> None:
-        """A data loader's worker must not write into its parent's trace."""
-        self.probe, self.hurried = None, False
-        probe.recorder.trace.send = lambda line: None
-        faulthandler.disable()
-        probe.remove()
+    def _in_forked_child(self) -> None:
+        """A data loader's worker stays unwatched. A child that trains gets a probe of its own."""
+        probe, self._probe, self._hurried = self._probe, None, False
+        if probe is not None:
+            probe.recorder.trace.send = lambda line: None
+            faulthandler.disable()
+            probe.remove()
+            self._before_fork = probe.recorder
 
 
 def _exit_now(status: int) -> None:

@@ -7,6 +7,7 @@ import io
 import linecache
 import os
 import random
+import re
 import runpy
 import sys
 import types
@@ -14,16 +15,31 @@ from typing import Any
 
 from .patches import Patches
 
+_LARGEST_SOURCE = 2 << 20
+
 
 class Script:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
-        self.root = os.path.realpath(job["folder"] or ".")
+        self._folder = self.root = os.path.realpath(job["folder"] or ".")
         self.filename = os.path.join(self.root, job["entry"])
         files = job["files"].items()
         self._files = {
             os.path.join(self.root, path): base64.b64decode(data) for path, data in files
         }
+        if not self.filename.startswith(os.path.join(self.root, "")):
+            self.root = os.path.dirname(self.filename)  # a launcher was given a script elsewhere
+
+    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
+        """Searches the job's files, arguments and environment."""
+        words = [*self._job["arguments"], *self._job["environment"].values()]
+        texts = [*self._files.values(), *(word.encode(errors="replace") for word in words)]
+        return any(len(text) <= _LARGEST_SOURCE and pattern.search(text) for text in texts)
+
+    def job_for_children(self) -> dict[str, Any]:
+        """They find an upload's files on the disk, as the script left them."""
+        job = self._job
+        return {**job, "folder": self._folder, "files": job["files"] if job["folder"] else {}}
 
     def prepare(self) -> None:
         job = self._job
@@ -36,27 +52,40 @@ class Script:
                     file.write(data)
             self._files = {}
         os.environ.update(job["environment"])
-        folder = self.root if job["module"] else os.path.dirname(os.path.realpath(self.filename))
-        sys.path.insert(0, folder)
-        if folder != self.root and not job["folder"]:
-            sys.path.insert(1, self.root)  # an upload's entry may import from the project's top
-        invoked_as = "-m" if job["module"] else job.get("invoked_as") or job["entry"]
-        sys.argv[:] = [invoked_as, *job["arguments"]]
         _seed(job["seed"])
 
     def run(self) -> None:
+        job = self._job
+        self._set_path_and_arguments()
         main = types.ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
         self._launcher = sys.modules["__main__"]  # its globals must outlive its place there
         sys.modules["__main__"] = main
-        if self._job["module"]:
-            runpy._run_module_as_main(self._job["entry"])  # type: ignore[attr-defined]
+        if job["module"]:
+            runpy._run_module_as_main(job["entry"])  # type: ignore[attr-defined]
             return
-        loader = importlib.machinery.SourceFileLoader("__main__", self.filename)
-        vars(main).update(__file__=self.filename, __cached__=None, __loader__=loader)
+        # Python leaves the path as it was given, links and all.
+        given = os.path.join(os.getcwd(), sys.argv[0])
+        path = given if os.path.realpath(given) == self.filename else self.filename
+        loader = importlib.machinery.SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader)
         source = self._files.get(self.filename)
         source = loader.get_data(self.filename) if source is None else source
         exec(compile(source, self.filename, "exec", dont_inherit=True), vars(main))
+
+    def _set_path_and_arguments(self) -> None:
+        job = self._job
+        if job["module"]:
+            folder = os.getcwd() if "rank" in job else self.root
+        else:
+            folder = os.path.dirname(os.path.realpath(self.filename))
+        if not getattr(sys.flags, "safe_path", False):
+            sys.path.insert(0, folder)
+        if folder != self.root and not job["folder"]:
+            sys.path.insert(1, self.root)  # an upload's entry may import from the project's top
+        named = ["-m", job["entry"]] if job["module"] else [job.get("invoked_as") or job["entry"]]
+        sys.argv[:] = [named[0], *job["arguments"]]
+        sys.orig_argv[1:] = [*named, *job["arguments"]]
 
     def _stand_in_for_files(self) -> None:
         """Import and show the job's text in place of the files on disk, which stay untouched."""
@@ -73,7 +102,12 @@ class Script:
                 return original(loader, name)
             return compile(source, loader.path, "exec", dont_inherit=True)
 
+        def open_code(original: Any, path: str) -> Any:
+            source = self._files.get(os.path.realpath(path))
+            return original(path) if source is None else io.BytesIO(source)
+
         Patches().wrap(importlib.machinery.SourceFileLoader, "get_code", get_code)
+        Patches().wrap(io, "open_code", open_code)  # a spawned child reads the script through this
 
 
 def _seed(seed: int) -> None:

@@ -1,0 +1,1 @@
+"""Runs a script that was written for a GPU on a server that has none."""

@@ -1,0 +1,124 @@
+"""A probe in this very process, for `watch()`, the cell magic and the pytest plugin."""
+
+import io
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from rich.console import Console
+
+from gradblame.diagnosis.diagnose import diagnose
+from gradblame.diagnosis.scene import NEEDS_RERUN
+from gradblame.diagnosis.trace import Trace
+from gradblame.errors import SetupError
+from gradblame.intake.project import Project
+from gradblame.probe import internals
+from gradblame.probe.children import distributed_rank
+from gradblame.probe.files import Files
+from gradblame.probe.probe import Probe
+from gradblame.probe.recorder import Recorder
+from gradblame.probe.selftest import check_torch
+from gradblame.probe.trace import Trace as TraceWriter
+from gradblame.report.model import Cell, Report
+from gradblame.report.terminal import print_report
+
+CellNumber = Callable[[str], int | None]
+"""Gives the number of the notebook cell that was compiled under a file name."""
+
+_ELSEWHERE = (
+    "It happened before the watched code, or it takes a second execution to find: "
+    "`gradblame run --rerun` covers both."
+)
+# These speak of a whole script.
+_NOT_FOR_A_PART = {"no_backward", "no_gradient"}
+
+
+def cell_number(filename: str) -> int | None:
+    ipython = sys.modules.get("IPython")
+    shell = ipython and ipython.get_ipython()
+    label = shell.compile.format_code_name(filename) if shell else None
+    digits = label[1].removeprefix("In[").removesuffix("]") if label else ""
+    return int(digits) if digits.isdigit() else None
+
+
+class _FilesAndCells(Files):
+    def __init__(self, root: str, number_of: CellNumber) -> None:
+        super().__init__(root)
+        self.cells: dict[str, int] = {}
+        self._number_of = number_of
+
+    def locate(self, filename: str) -> str | None:
+        number = self._number_of(filename)
+        if number is None:
+            return super().locate(filename)
+        path = f"In[{number}]"
+        while path in self.cells:  # code that a cell runs through IPython has the cell's number
+            path += "'"
+        self.cells[path] = number
+        return path
+
+
+class Session:
+    """Watches from its creation until `end`."""
+
+    def __init__(
+        self, root: str, *, earlier: Recorder | None = None, number_of: CellNumber = cell_number
+    ) -> None:
+        try:
+            hint = check_torch()
+        except Exception as error:
+            raise SetupError(
+                f"gradblame cannot watch torch {torch.__version__}: {error}"
+            ) from error
+        self._lines: list[bytes] = []
+        self._files = _FilesAndCells(root, number_of)
+        self._probe = Probe(TraceWriter(self._lines.append, self._files), {}, hint, earlier)
+        self.recorder = self._probe.recorder
+        self._started = time.monotonic()
+        self._seconds = 0.0
+        self._rank: int | None = None
+
+    @staticmethod
+    def is_possible() -> bool:
+        """False inside another session or `gradblame run`, which will report what happens."""
+        return not internals.is_watched()
+
+    def end(self, error: BaseException | None) -> None:
+        self._seconds = time.monotonic() - self._started
+        self._rank = distributed_rank()
+        try:
+            self._probe.finish_with(error)
+        finally:
+            self._probe.remove()
+
+    def report(self, entry: str) -> Report:
+        """`entry` is the file in which the watched code begins."""
+        self.recorder.trace.source(entry)
+        trace = Trace()
+        trace.feed(b"".join(self._lines))
+        report = diagnose(trace, Project(entry=self._files.own_path(entry) or ""))
+        report.totals.seconds = round(self._seconds, 3)
+        for source in report.sources:
+            if source.path in self._files.cells:
+                source.cells = [Cell(number=self._files.cells[source.path], first_line=1)]
+        report.notices = [each for each in report.notices if each.code not in _NOT_FOR_A_PART]
+        for finding in report.findings:
+            finding.rank = self._rank
+            finding.unknown = {
+                role: _ELSEWHERE if why == NEEDS_RERUN else why
+                for role, why in finding.unknown.items()
+            }
+            finding.advice = [
+                each.replace("run again with `--rerun`", "use `gradblame run --rerun`")
+                for each in finding.advice
+            ]
+        return report
+
+
+def story(report: Report, width: int = 100) -> str:
+    """The findings as plain text. An unrelated error is left to whoever shows its traceback."""
+    text = io.StringIO()
+    console = Console(file=text, width=width, color_system=None, force_jupyter=False)
+    print_report(report.model_copy(update={"problem": None}), console)
+    return "\n".join(line.rstrip() for line in text.getvalue().strip("\n").split("\n"))
