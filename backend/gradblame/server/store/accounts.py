@@ -16,6 +16,14 @@ from gradblame.server.store.tables import credentials, invitations, members, now
 
 OWNER = "owner"
 
+# Built once, because every request needs it.
+_HOLDER = (
+    sa.select(members, credentials.c.id.label("credential"), credentials.c.expires_at)
+    .join(credentials)
+    .where(credentials.c.kind == sa.bindparam("kind"))
+    .where(credentials.c.digest == sa.bindparam("digest"), ~members.c.removed)
+)
+
 
 def _digest(secret: str) -> str:
     # The secrets are long and random, so a slow hash would add nothing.
@@ -169,13 +177,8 @@ class Accounts:
         return _digest(secret + self._owner_digest if secret.startswith(f"{OWNER}.") else secret)
 
     def _holder(self, kind: str, digest: str) -> sa.Row[Any] | None:
-        statement = (
-            sa.select(members, credentials.c.id.label("credential"), credentials.c.expires_at)
-            .join(credentials)
-            .where(credentials.c.kind == kind, credentials.c.digest == digest, ~members.c.removed)
-        )
         with self._database.read() as connection:
-            return connection.execute(statement).first()
+            return connection.execute(_HOLDER, {"kind": kind, "digest": digest}).first()
 
     def _add_credential(self, member: Member, **values: object) -> sa.Row[Any]:
         row = {"id": new_id(), "member_id": member.id, "created_at": now(), **values}

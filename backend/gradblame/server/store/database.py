@@ -41,8 +41,10 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         if self.is_postgres:
-            with self.engine.begin() as connection:
-                yield connection
+            with self.engine.connect() as connection:
+                connection.execution_options(isolation_level="READ COMMITTED")
+                with connection.begin():
+                    yield connection
             return
         # SQLite waits for its lock by sleeping; threads wake sooner from one of their own.
         with self._sqlite_writer, self.engine.begin() as connection:
@@ -96,6 +98,8 @@ def _postgres_engine(url: sa.URL, worker_timeout: float) -> sa.Engine:
         pool_size=5,
         max_overflow=5,
         pool_pre_ping=True,
+        # For reads, which then take one round trip instead of three.
+        isolation_level="AUTOCOMMIT",
         hide_parameters=True,
         connect_args={"connect_timeout": 5},
     )

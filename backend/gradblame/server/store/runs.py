@@ -191,7 +191,9 @@ class Runs:
     def read(self, member_id: str, run_id: str, link_prefix: str) -> tuple[Run, bytes | None]:
         """The run without its report, and the report's stored JSON."""
         with self._database.read() as connection:
-            row = found(connection.execute(_details().where(owned(member_id, run_id))).first())
+            row = found(
+                connection.execute(_details(), {"member": member_id, "run": run_id}).first()
+            )
             position = _positions(connection).get(run_id) if row.status == "queued" else None
         outline = Outline.model_validate_json(row.outline)
         link = row.token and {"url": link_prefix + row.token, "expires_at": row.expires_at}
@@ -315,6 +317,7 @@ def _details() -> sa.Select[Any]:
         .add_columns(projects.c.outline, reports.c.body)
         .join(projects, projects.c.run_id == runs.c.id)
         .outerjoin(reports, reports.c.run_id == runs.c.id)
+        .where(runs.c.id == sa.bindparam("run"), runs.c.member_id == sa.bindparam("member"))
     )
 
 
