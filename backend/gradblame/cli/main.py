@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gradblame
-from gradblame.cli import doctor, run, serve, share, worker
+from gradblame.cli import doctor, run, serve, share, verify, worker
 from gradblame.cli import open as open_report
 from gradblame.errors import InputError, SetupError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 # Everything after the script's name is the script's.
 app.command("run", context_settings={"allow_interspersed_args": False})(run.command)
+app.command("verify")(verify.command)
 app.command("open")(open_report.command)
 app.command("serve")(serve.command)
 app.command("worker")(worker.command)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 _EXIT_STATUS = {"clean": 0, "findings": 1}
 
+FixBudget = Annotated[int, typer.Option(min=1, help="Seconds for trying fixes.")]
+
 
 def command(
     script: Annotated[str, typer.Argument(help="A script or notebook, or with -m a module.")],
@@ -30,6 +32,7 @@ def command(
     open_page: Annotated[bool, typer.Option("--open", help="Open the debugger.")] = False,
     rerun: Annotated[bool, typer.Option("--rerun", help="Allow a second execution.")] = False,
     fix: Annotated[bool, typer.Option("--fix", help="Try repairs. Implies --rerun.")] = False,
+    fix_budget: FixBudget = 120,
     sandbox: Annotated[bool, typer.Option("--sandbox", help="Run a copy in the sandbox.")] = False,
     python: Annotated[str | None, typer.Option(help="An interpreter that has torch.")] = None,
 ) -> None:
@@ -46,7 +49,8 @@ def command(
         check_writable(path)
     if sandbox and (module or python):
         raise InputError("--sandbox takes a script and its own interpreter, so not -m or --python.")
-    request = replace(_request(script, args or [], module, sandbox), rerun=rerun, fix=fix)
+    request = request_for(script, args or [], module, sandbox)
+    request = replace(request, rerun=rerun, fix=fix, fix_budget=fix_budget)
     observer = Observer()
     with _executor(sandbox, python) as executor, interruptible(observer.cancel):
         *_, report = investigate(request, executor, observer)
@@ -73,7 +77,9 @@ def interruptible(cancel: threading.Event) -> Iterator[None]:
         signal.signal(signal.SIGINT, before)
 
 
-def _request(script: str, arguments: list[str], module: bool, sandbox: bool) -> "Request":
+def request_for(
+    script: str, arguments: list[str], module: bool = False, sandbox: bool = False
+) -> "Request":
     from gradblame.intake.local import read_folder, read_script
     from gradblame.intake.project import Project
     from gradblame.intake.settings import IntakeSettings
@@ -81,6 +87,8 @@ def _request(script: str, arguments: list[str], module: bool, sandbox: bool) -> 
 
     if script == "torchrun" and not os.path.exists(script) and not sandbox:
         script, module = "torch.distributed.run", True
+    if module and script.endswith(".py"):
+        raise InputError(f"-m takes a module's name, without `.py`. To run {script}, leave -m out.")
     if module:
         return Request(Project(entry=script, arguments=arguments), folder=Path.cwd(), module=True)
     if sandbox:

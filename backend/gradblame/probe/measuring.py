@@ -48,7 +48,8 @@ class Measuring(Check):
         self._deadline: float | None = None
         self._steps: dict[int, Fields] = {}
         self._leaves: dict[str, Fields] = {}
-        self._names: dict[tuple[int, int], tuple[str, int]] = {}
+        self._names: dict[tuple[int, int], str] = {}
+        self._first_values: dict[tuple[int, int], Fields | None] = {}
         self._nested: list[Tensor] = []
         before_step = recorder.shielded(self._before_step)
 
@@ -149,8 +150,7 @@ class Measuring(Check):
     def _measured_step(self) -> Fields | None:
         number = self._recorder.timeline.step
         near = number <= _FIRST_STEPS or self._failing_step - 1 <= number <= self._compared_until
-        sampled = number & (number - 1) == 0 and (self._whole_run or number < self._failing_step)
-        if (near or sampled) and number not in self._steps:
+        if (near or number & (number - 1) == 0) and number not in self._steps:
             channels: Fields = {"losses": [], "accumulated": {}, "returned": {}, "applied": {}}
             self._steps[number] = {"number": number, "oldest": number, **channels}
         return self._steps.get(number)
@@ -169,19 +169,21 @@ class Measuring(Check):
     def _leaf(self, tensor: Tensor, names: Callable[[], Names]) -> Fields:
         key, step = self._key(tensor), self._recorder.timeline.step
         shape = list(internals.layout_of(tensor)[0])
-        known = self._names.get(key)
-        if known is None:
+        name = self._names.get(key)
+        if name is None:
             memory = self._recorder.memories.of(tensor)
             name = names().tensor(tensor) if tensor.requires_grad else names().storage(memory)
-            known = name or f"an unnamed tensor of shape {shape}", step
-            if step in self._steps:
-                self._names[key] = known
-        name, first_seen_in = known
+            name = name or f"an unnamed tensor of shape {shape}"
         leaf = self._leaves.setdefault(
             name, {"name": name, "shape": shape, "is_parameter": False, "learned_in": 0}
         )
-        lasts = first_seen_in < step and tensor.is_leaf
-        leaf["is_parameter"] |= lasts or isinstance(tensor, torch.nn.Parameter)
+        leaf["is_parameter"] |= isinstance(tensor, torch.nn.Parameter)
+        if step in self._steps:
+            self._names[key] = name
+            # A plain leaf that is updated by hand is a parameter too.
+            if not leaf["is_parameter"] and tensor.is_leaf:
+                value = _sketch(tensor)
+                leaf["is_parameter"] = self._first_values.setdefault(key, value) != value
         return leaf
 
 

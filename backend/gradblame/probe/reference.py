@@ -80,7 +80,7 @@ def _leave_no_grad(self: Any, *_: object) -> None:
 
 
 class _LegalWrites(TorchFunctionMode):
-    """Carries out the writes that torch refuses. Where their meaning is in doubt, the error stands."""
+    """Carries out the writes that torch refuses, unless their meaning is in doubt."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()

@@ -1,0 +1,1 @@
+"""Findings, to candidate patches, to verdicts."""

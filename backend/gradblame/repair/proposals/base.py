@@ -1,0 +1,78 @@
+"""What every rule is given, and what it gives back."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import libcst as cst
+
+from gradblame.repair.editing import Edit, Unsuitable, Workspace, descendants, dotted, parsed
+from gradblame.report.base import Frame, Site
+from gradblame.report.finding import Finding
+from gradblame.report.model import Report
+
+
+@dataclass(frozen=True)
+class Proposal:
+    title: str
+    edit: Edit
+    effect: str = ""
+    """How it changes training, if it is meant to."""
+    only_if_exact: bool = False
+    """Any difference would be an accident, not a choice worth offering."""
+
+
+@dataclass(frozen=True)
+class Context:
+    report: Report
+    finding: Finding
+    code: Workspace
+
+    def calls(self, site: Site | None) -> list[cst.CSTNode]:
+        """What was running in each of the user's own frames, innermost first."""
+        nodes = []
+        for frame in [*own_frames(site)[:-1], site][::-1]:
+            with contextlib.suppress(Unsuitable):
+                nodes.append(self.code.node(frame))
+        return nodes
+
+    def place(self, site: Site | None) -> str:
+        if site is None:
+            raise Unsuitable
+        return self.report.place(site.file, site.line)
+
+    def importing_torch(self, edit: Edit, node: cst.CSTNode) -> Edit:
+        """Make sure that the file of `node` knows the name `torch`."""
+        *_, module = self.code.ancestors(node)
+        assert isinstance(module, cst.Module)
+        for statement in descendants(module, cst.Import):
+            if any(not a.asname and root(dotted(a.name) or "") == "torch" for a in statement.names):
+                return edit
+        first = next((line for line in module.body if not _is_preamble(line)), module.body[0])
+        edit.before[first] = [parsed("import torch"), *edit.before.get(first, ())]
+        return edit
+
+
+Rule = Callable[[Context], Iterator[Proposal]]
+
+
+def own_frames(site: Site | None) -> list[Frame]:
+    return [frame for frame in site.stack if frame.library is None] if site else []
+
+
+def library_frames(site: Site | None) -> list[Frame]:
+    """Those under the user's line."""
+    stack = site.stack if site else []
+    own = [index for index, frame in enumerate(stack) if frame.library is None]
+    return stack[own[-1] + 1 :] if own else []
+
+
+def root(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _is_preamble(line: cst.CSTNode) -> bool:
+    first = line.body[0] if isinstance(line, cst.SimpleStatementLine) else None
+    if isinstance(first, cst.ImportFrom):
+        return dotted(first.module) == "__future__"
+    return isinstance(first, cst.Expr) and isinstance(first.value, cst.BaseString)

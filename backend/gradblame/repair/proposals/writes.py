@@ -1,0 +1,324 @@
+"""Keeps a write away from a tensor that autograd needs: out-of-place forms, and clones."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+import libcst as cst
+
+from gradblame.diagnosis.code import last_name
+from gradblame.repair.editing import (
+    Edit,
+    Unsuitable,
+    assignment,
+    called,
+    descendants,
+    dotted,
+    keyword,
+    method,
+    parenthesized,
+    parsed,
+    quoted,
+    text,
+    variables,
+    with_keyword,
+    without_argument,
+)
+from gradblame.repair.proposals.base import Context, Proposal, library_frames, root
+
+_ONLY_IN_PLACE = {
+    *("copy_", "fill_", "zero_", "set_", "resize_", "resize_as_", "requires_grad_", "apply_"),
+    *("normal_", "uniform_", "random_", "exponential_", "geometric_", "cauchy_", "log_normal_"),
+    *("fill_diagonal_", "detach_"),
+}
+_NAMESPACES = {"torch", "F", "nn", "functional", "np", "math", "ops", "keras"}
+_CONSTANTS = {"True", "False", "None"}
+_MOST_GUESSES = 2
+
+
+def out_of_place(context: Context) -> Iterator[Proposal]:
+    node = context.code.node(context.finding.culprit)
+    if isinstance(node, cst.Call):
+        node, new = _call_out_of_place(context, node)
+    elif isinstance(node, cst.AugAssign):
+        new = _augmented_out_of_place(node)
+    elif isinstance(node, cst.Assign) and _is_data(target := node.targets[0].target):
+        if context.finding.parameters:
+            return  # a module refuses a plain tensor in a parameter's place
+        new = assignment(_without_data(target), node.value)
+    else:
+        return
+    yield Proposal(f"Write it out of place, as {quoted(new)}", Edit({node: new}))
+
+
+def _augmented_out_of_place(node: cst.AugAssign) -> cst.Assign:
+    target = _without_data(node.target)
+    if dotted(target) is None:
+        raise Unsuitable
+    operator = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))()
+    symbol, right = text(operator), node.value
+    # Keep the right side bare only if it stays one operand.
+    with contextlib.suppress(cst.ParserSyntaxError):
+        whole = cst.parse_expression(f"x {symbol} {text(right)}")
+        if isinstance(whole, cst.BinaryOperation) and isinstance(whole.left, cst.Name):
+            if type(whole.operator) is type(operator):
+                return assignment(target, cst.BinaryOperation(target, operator, right))
+    return assignment(target, cst.BinaryOperation(target, operator, parenthesized(right)))
+
+
+def _call_out_of_place(context: Context, call: cst.Call) -> tuple[cst.CSTNode, cst.CSTNode]:
+    """The node to replace, and its replacement."""
+    code, new = context.code, call
+    if argument := keyword(call, "out"):
+        target, new = argument.value, without_argument(call, argument)
+    elif (argument := keyword(call, "inplace")) and call.args[0] is not argument:
+        target, new = call.args[0].value, without_argument(call, argument)
+    elif not _has_plain_form(call) or not isinstance(call.func, cst.Attribute):
+        raise Unsuitable
+    else:
+        target = call.func.value
+        if root(dotted(target) or "") in _NAMESPACES and call.args:
+            target = call.args[0].value
+        plain = call.func.with_changes(attr=cst.Name(called(call)[:-1]))
+        new = call.with_changes(func=plain.with_changes(value=_without_data(plain.value)))
+    # The later links of a chain, as in `x.mul_(a).add_(b)`, then write to the new tensor.
+    outermost = call
+    while _is_link(link := code.parent(code.parent(outermost) or outermost), outermost):
+        assert isinstance(link, cst.Call)
+        outermost = link
+    statement = code.parent(outermost)
+    if not isinstance(statement, cst.Expr):
+        return call, new
+    if dotted(target := _without_data(target)) is None:
+        raise Unsuitable
+    value = outermost.deep_replace(call, new)
+    assert isinstance(value, cst.BaseExpression)
+    return statement, assignment(target, value)
+
+
+def _is_link(link: cst.CSTNode | None, inner: cst.Call) -> bool:
+    if not isinstance(link, cst.Call) or not isinstance(link.func, cst.Attribute):
+        return False
+    return link.func.value is inner and called(link).endswith("_")
+
+
+def _has_plain_form(call: cst.Call) -> bool:
+    return (
+        bool(re.fullmatch(r"[a-z]\w*[^_]_|t_", called(call))) and called(call) not in _ONLY_IN_PLACE
+    )
+
+
+def _is_data(node: cst.CSTNode) -> bool:
+    return isinstance(node, cst.Attribute) and node.attr.value == "data"
+
+
+def _without_data(node: cst.BaseExpression) -> cst.BaseExpression:
+    return node.value if isinstance(node, cst.Attribute) and _is_data(node) else node
+
+
+def inplace_flag(context: Context) -> Iterator[Proposal]:
+    """The line to change is the one that builds the module, which no stack shows."""
+    culprit = context.finding.culprit
+    lines = [frame.text or "" for frame in library_frames(culprit) if frame.function == "forward"]
+    op = re.search(r"F\.(\w+)\(", lines[-1]) if lines else None
+    if op is None or culprit is None:
+        return
+    wanted = {op[1].replace("_", ""), "relu6" if op[1] == "hardtanh" else ""} - {""}
+    changes = {
+        call: new
+        for call in context.code.everywhere(cst.Call, "True")
+        if called(call).lower() in wanted
+        and called(call)[0].isupper()
+        and (new := _unflagged(call))
+    }
+    path = (culprit.module or "").split(".")
+    ranked = sorted(changes, key=lambda call: -_resemblance(context, call, path))
+    for call in ranked[:_MOST_GUESSES]:
+        title = f"Build {quoted(call.func)} without `inplace=True`"
+        yield Proposal(title, Edit({call: changes[call]}))
+    if len(ranked) > 1:
+        title = f"Build every {quoted(ranked[0].func)} without `inplace=True`"
+        yield Proposal(title, Edit({**changes}))
+
+
+def _unflagged(call: cst.Call) -> cst.Call | None:
+    flag = keyword(call, "inplace")
+    if flag is not None and dotted(flag.value) != "True":
+        return with_keyword(call, "inplace", "False")
+    positional = [arg for arg in call.args if not arg.keyword and dotted(arg.value) == "True"]
+    flag = flag or next(iter(positional), None)
+    return without_argument(call, flag) if flag else None
+
+
+def _resemblance(context: Context, call: cst.Call, path: list[str]) -> int:
+    """How much of a module's path, such as `net.blocks.2`, the code around the call spells out."""
+    score, parent = 0, context.code.parent(call)
+    holder = context.code.parent(parent) if isinstance(parent, cst.Arg) else None
+    if isinstance(holder, cst.Call) and isinstance(parent, cst.Arg):
+        score += str(holder.args.index(parent)) == path[-1]
+    kinds = [graph.modules for graph in context.report.graphs]
+    owners = {each.get(".".join(path[:n])) for each in kinds for n in range(1, len(path))}
+    named = next((part for part in reversed(path) if not part.isdigit()), "")
+    for node in context.code.ancestors(call):
+        if isinstance(node, cst.Assign):
+            score += 2 * (last_name(text(node.targets[0].target)) == named)
+        elif isinstance(node, cst.ClassDef):
+            score += node.name.value in owners
+    return score
+
+
+def clone_before_write(context: Context) -> Iterator[Proposal]:
+    node = context.code.node(context.finding.culprit)
+    name = dotted(_written(node))
+    if name is None or root(name) in _NAMESPACES or name == "self":
+        return
+    edit = Edit(before={context.code.statement(node): [parsed(f"{name} = {name}.clone()")]})
+    yield Proposal(f"Clone `{name}` before it is written", edit)
+
+
+def _written(node: cst.CSTNode) -> cst.CSTNode | None:
+    """`x` for `x[0] = 1`, `x.data.mul_(2)` and `f(x, inplace=True)`."""
+    target: cst.CSTNode | None = None
+    if isinstance(node, cst.Assign):
+        target = node.targets[0].target
+    elif isinstance(node, cst.AugAssign):
+        target = node.target
+    elif isinstance(node, cst.Call):
+        owner = node.func.value if isinstance(node.func, cst.Attribute) else None
+        if out := keyword(node, "out"):
+            target = out.value
+        elif called(node).endswith("_") and owner and root(text(owner)) not in _NAMESPACES:
+            target = owner
+        elif node.args:
+            target = node.args[0].value
+    while isinstance(target, (cst.Subscript, cst.Attribute)):
+        if isinstance(target, cst.Attribute) and not _is_data(target):
+            break
+        target = target.value
+    return target
+
+
+def clone_saved(context: Context) -> Iterator[Proposal]:
+    node = context.code.node(context.finding.origin)
+    is_output = _saves_its_output(context)
+    operands = [] if is_output else _likeliest_operands(context, node)
+    for operand in operands[:_MOST_GUESSES]:
+        edit = Edit({operand: _copy_of(context, node, operand)})
+        yield Proposal(f"Clone {quoted(operand)} where it is saved", edit)
+    if is_output is not False and not context.finding.parameters:
+        yield from _clone_result(context, node)
+
+
+def clone_view(context: Context) -> Iterator[Proposal]:
+    yield from _clone_result(context, context.code.node(context.finding.origin))
+
+
+def _clone_result(context: Context, node: cst.CSTNode) -> Iterator[Proposal]:
+    parent = context.code.parent(node)
+    unpacked = isinstance(parent, cst.Assign) and isinstance(parent.targets[0].target, cst.Tuple)
+    if isinstance(node, cst.BaseExpression) and not isinstance(parent, cst.Expr) and not unpacked:
+        yield Proposal(f"Clone the result of {quoted(node)}", Edit({node: method(node, "clone")}))
+
+
+def _saves_its_output(context: Context) -> bool | None:
+    """None if that is not known, as inside a module, where the op is not the user's own call."""
+    node, tensor = context.finding.node, context.finding.tensor
+    if node is None or tensor is None or node.graph is None or node.id is None:
+        return None
+    saved = context.report.graphs[node.graph].nodes[node.id].saved
+    slots = [each.slot for each in saved if each.storage == tensor.storage]
+    if slots and slots[0].startswith("result"):
+        return True
+    return False if slots and not library_frames(context.finding.origin) else None
+
+
+def _likeliest_operands(context: Context, node: cst.CSTNode) -> list[cst.BaseExpression]:
+    finding = context.finding
+    names = {last_name(finding.tensor.name or "")} if finding.tensor else set()
+    with contextlib.suppress(Unsuitable):
+        names.add(last_name(dotted(_written(context.code.node(finding.culprit))) or ""))
+
+    def is_named(operand: cst.BaseExpression) -> bool:
+        return any(last_name(variable) in names for variable in variables(operand))
+
+    operands = [each for each in _operands(node) if variables(each) - _CONSTANTS]
+    if finding.parameters:
+        return [operand for operand in operands if is_named(operand)]
+    # A view or the variable itself can be the saved tensor; the result of arithmetic cannot.
+    return sorted(
+        operands, key=lambda each: (isinstance(each, cst.BinaryOperation), not is_named(each))
+    )
+
+
+def _operands(node: cst.CSTNode) -> list[cst.BaseExpression]:
+    if isinstance(node, cst.BinaryOperation):
+        return [node.left, node.right]
+    if isinstance(node, cst.AugAssign):
+        return [node.value]
+    if not isinstance(node, cst.Call):
+        return []
+    values = [
+        arg.value for arg in sorted(node.args, key=lambda arg: bool(arg.keyword)) if not arg.star
+    ]
+    owner = node.func.value if isinstance(node.func, cst.Attribute) else None
+    if owner and called(node) != "apply" and dotted(owner) != "self":
+        if root(dotted(owner) or "") not in _NAMESPACES:
+            values.insert(0, owner)
+    groups = (v.elements if isinstance(v, (cst.Tuple, cst.List)) else None for v in values)
+    return [
+        each
+        for value, elements in zip(values, groups, strict=True)
+        for each in ([value] if elements is None else [element.value for element in elements])
+    ]
+
+
+def _copy_of(context: Context, call: cst.CSTNode, operand: cst.BaseExpression) -> cst.Call:
+    """A Keras variable has no `clone`."""
+    in_keras = any(frame.library == "keras" for frame in library_frames(context.finding.origin))
+    if in_keras and isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute):
+        if last_name(dotted(call.func.value) or "") == "ops":
+            return cst.Call(call.func.with_changes(attr=cst.Name("copy")), [cst.Arg(operand)])
+    return method(operand, "clone")
+
+
+def leaf_write(context: Context) -> Iterator[Proposal]:
+    """An update belongs under `no_grad`. A step of the computation needs a tensor of its own."""
+    culprit = context.finding.culprit
+    node = context.code.node(culprit)
+    reads_gradient = any(each.attr.value == "grad" for each in descendants(node, cst.Attribute))
+    rules = [_under_no_grad, out_of_place, inplace_flag, clone_before_write]
+    if reads_gradient:
+        rules = rules[:1]
+    elif culprit and culprit.module and not isinstance(context.code.parent(node), cst.Expr):
+        rules = [*rules[1:], rules[0]]
+    for rule in rules:
+        with contextlib.suppress(Unsuitable):
+            yield from rule(context)
+
+
+def _under_no_grad(context: Context) -> Iterator[Proposal]:
+    code = context.code
+    statement = code.statement(code.node(context.finding.culprit))
+    if not isinstance(statement, cst.SimpleStatementLine):
+        return
+    # The updates of several parameters follow each other, and share one block.
+    block = code.block(statement)
+    group = [statement]
+    for following in (
+        block[block.index(statement) + 1 :] if ".grad" in text(statement.body[0]) else ()
+    ):
+        if not isinstance(following, cst.SimpleStatementLine) or not _is_update(following.body[0]):
+            break
+        group.append(following)
+    body = [statement.with_changes(leading_lines=[]), *group[1:]]
+    item = cst.WithItem(cst.parse_expression("torch.no_grad()"))
+    new = cst.With([item], cst.IndentedBlock(body), leading_lines=statement.leading_lines)
+    edit = Edit({statement: new}, remove=[*group[1:]])
+    yield Proposal(
+        "Put the write under `torch.no_grad()`", context.importing_torch(edit, statement)
+    )
+
+
+def _is_update(node: cst.CSTNode) -> bool:
+    in_place = isinstance(node, cst.Expr) and called(node.value).endswith("_")
+    return (in_place or isinstance(node, cst.AugAssign)) and ".grad" in text(node)

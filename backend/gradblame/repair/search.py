@@ -1,0 +1,171 @@
+"""Tries the proposals for a report's first finding, and follows each through any further faults."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from gradblame.intake.notebook import find_cells
+from gradblame.intake.project import Project
+from gradblame.repair.patch import make_patch
+from gradblame.repair.proposals import propose
+from gradblame.repair.proposals.base import Proposal
+from gradblame.repair.trials import OutOfTime, Plan, Trials
+from gradblame.repair.verdict import judge, out_of_time
+from gradblame.report.base import Site
+from gradblame.report.finding import Finding, Fix, Verification
+from gradblame.report.model import Report
+
+_MOST_TRIALS = 16
+_MOST_FAULTS = 8
+_MOST_UNACCEPTED = 2
+_RANKS = {"exact": 0, "changes_training": 1, "untested": 2, "rejected": 3}
+
+Files = Mapping[str, bytes]
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    files: Files
+    """Every source, with the proposals applied."""
+    proposals: tuple[Proposal, ...]
+    findings: tuple[Finding, ...]
+    """Those that it has to mend: the original's, and any that came to light behind them."""
+
+
+class Search:
+    def __init__(self, trials: Trials, report: Report, folder: Path | None) -> None:
+        self._trials = trials
+        self._report = report
+        self._folder = folder
+        self._originals: dict[str, bytes] = {}
+        self._tried: list[dict[str, bytes]] = []
+        self._over = False
+
+    def fixes(self) -> Iterator[list[Fix]]:
+        """Yields the fixes so far, best first, after each verdict."""
+        found: list[Fix] = []
+        start = _Candidate({}, (), tuple(self._report.findings))
+        for fix in self._extend(start, self._report):
+            found = sorted([*found, fix], key=lambda each: _RANKS[each.verdict])
+            accepted = sum(each.verdict in ("exact", "changes_training") for each in found)
+            yield found[: accepted + _MOST_UNACCEPTED]
+
+    def _extend(self, base: _Candidate, report: Report) -> Iterator[Fix]:
+        """`report` is that of `base`, and has a finding."""
+        self._read_sources(report)
+        finding, files = report.findings[0], {**self._originals, **base.files}
+        for proposal, changed in propose(report, finding, files):
+            candidate = _Candidate(
+                {**base.files, **changed}, (*base.proposals, proposal), base.findings
+            )
+            if candidate.files in self._tried:
+                continue
+            if self._over or len(self._tried) >= _MOST_TRIALS:
+                return
+            self._tried.append(dict(candidate.files))
+            try:
+                yield from self._try(candidate, finding, files)
+            except OutOfTime:
+                self._over = True
+                yield self._fix(candidate, out_of_time(self._trials))
+
+    def _try(self, candidate: _Candidate, target: Finding, before: Files) -> Iterator[Fix]:
+        project = self._project(candidate.files)
+        trial = self._trials.candidate(project, Plan.of(candidate.findings))
+        left, after = trial.report.findings, {**before, **candidate.files}
+        if (
+            left
+            and len(candidate.proposals) < _MOST_FAULTS
+            and _is_progress(target, left, before, after)
+        ):
+            report = self._trials.pinned(project, trial)
+            further = _Candidate(
+                candidate.files, candidate.proposals, (*candidate.findings, *report.findings)
+            )
+            any_tried = False
+            for fix in self._extend(further, report) if report.findings else ():
+                any_tried = True
+                yield fix
+            if any_tried:
+                return
+        effect = " ".join(dict.fromkeys(p.effect for p in candidate.proposals if p.effect))
+        verification = judge(self._trials, candidate.findings, project, trial, effect)
+        verdict = verification.verdict
+        if (
+            verdict == "changes_training"
+            and not effect
+            and any(p.only_if_exact for p in candidate.proposals)
+        ):
+            return
+        # Other patches would meet the same obstacle to testing, or make the same intended change.
+        is_meant = bool(effect) or any(f.kind == "graph_cut" for f in candidate.findings)
+        self._over = verdict in ("exact", "untested") or (
+            verdict == "changes_training" and is_meant
+        )
+        yield self._fix(candidate, verification)
+
+    def _fix(self, candidate: _Candidate, verification: Verification) -> Fix:
+        return Fix(
+            title=". ".join(dict.fromkeys(proposal.title for proposal in candidate.proposals)),
+            patch=make_patch(self._originals, candidate.files),
+            **dict(verification),
+        )
+
+    def _project(self, changed: Files) -> Project:
+        original = self._trials.original
+        cells = {
+            path: find_cells(changed[path].decode()) for path in original.cells.keys() & changed
+        }
+        return original.model_copy(
+            update={"files": {**original.files, **changed}, "cells": {**original.cells, **cells}}
+        )
+
+    def _read_sources(self, report: Report) -> None:
+        for source in report.sources:
+            if source.path not in self._originals and (data := self._read(source.path)) is not None:
+                self._originals[source.path] = data
+
+    def _read(self, path: str) -> bytes | None:
+        """A report's text has lost its encoding and line ends, which a patch has to match."""
+        data, folder = self._trials.original.files.get(path), self._folder
+        if data is not None or folder is None:
+            return data
+        try:
+            file = folder / path
+            inside = file.parent.resolve().is_relative_to(folder.resolve())
+            return file.read_bytes() if inside and file.is_file() else None
+        except (OSError, ValueError):
+            return None
+
+
+def _is_progress(target: Finding, left: list[Finding], before: Files, after: Files) -> bool:
+    """What is left is another fault, not the same one or harm that the patch has done."""
+
+    def stayed(old: Site | None, new: Site | None) -> bool:
+        if old is None or new is None:
+            return old is new
+        return old.file == new.file and new.line in _lines_now(old, before, after)
+
+    first = left[0]
+    same_carrier = target.carrier_name == first.carrier_name
+    if target.cause == "earlier_graph" and (same_carrier or first.kind == "graph_cut"):
+        return False
+    same_place = stayed(target.origin, first.origin) and stayed(target.culprit, first.culprit)
+    same_kind = (target.kind, _module(target)) == (first.kind, _module(first))
+    return not (same_place and same_kind and same_carrier)
+
+
+def _module(finding: Finding) -> str | None:
+    return finding.culprit and finding.culprit.module
+
+
+def _lines_now(site: Site, before: Files, after: Files) -> range:
+    old, new = (files.get(site.file, b"").splitlines() for files in (before, after))
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(
+        None, old, new
+    ).get_opcodes():
+        if start < site.line <= end:
+            line = new_start + site.line - start
+            return range(line, line + 1) if tag == "equal" else range(new_start + 1, new_end + 1)
+    return range(0)

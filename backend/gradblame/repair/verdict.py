@@ -1,0 +1,388 @@
+"""Judges a candidate by its trial. Whatever the evidence does not show is `untested`."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from gradblame.diagnosis.ranks import ChildTrace
+from gradblame.diagnosis.scene import listing
+from gradblame.intake.project import Project
+from gradblame.repair.comparison import TOLERANCE, Comparison, Difference, updated_leaves
+from gradblame.repair.trials import OutOfTime, Plan, Trials
+from gradblame.report.finding import Check, Finding, Verdict, Verification
+from gradblame.report.model import Report
+from gradblame.runner import Execution
+
+_SILENT_KINDS = ("silent_mutation", "graph_cut", "graph_growth", "nan_gradient")
+# A reference that has one of these still computes what the script says.
+_HARMLESS_IN_REFERENCE = ("graph_cut", "graph_growth", "nan_gradient")
+_GONE, _RUNS, _LEARNS = "No finding", "Runs past the failure", "Every parameter learns"
+_FORWARD, _GRADIENTS, _REPEATS = "Same forward values", "Same gradients", "Reproducible"
+
+
+def untested(reason: str) -> Verification:
+    return Verification(verdict="untested", reason=reason)
+
+
+def out_of_time(trials: Trials) -> Verification:
+    if trials.cancelled:
+        return untested("The run was interrupted before this was tried.")
+    return untested(f"The time for trying fixes ran out. {trials.budget_setting} allows more.")
+
+
+def verify(trials: Trials, candidate: Project) -> Verification:
+    """The verdict on an edit of `trials.original`."""
+    try:
+        before = trials.examine_original()
+        if before.problem and not before.findings:
+            return untested(
+                f"The original has no finding, and stops early. {before.problem.message}"
+            )
+        trial = trials.candidate(candidate, Plan.of(before.findings))
+    except OutOfTime:
+        return out_of_time(trials)
+    return judge(trials, before.findings, candidate, trial)
+
+
+def judge(
+    trials: Trials,
+    findings: Sequence[Finding],
+    candidate: Project,
+    trial: Execution,
+    effect: str = "",
+) -> Verification:
+    """`findings` are what the candidate is to mend; `effect` is how it is expected to differ."""
+    case = _Case(trials, findings, candidate, trial)
+    try:
+        verdict, reason = case.decide(effect)
+    except OutOfTime:
+        verdict, reason = "untested", out_of_time(trials).reason
+    return Verification(verdict=verdict, reason=reason, checks=case.checks)
+
+
+Decision = tuple[Verdict, str]
+
+
+class _Case:
+    def __init__(
+        self, trials: Trials, findings: Sequence[Finding], candidate: Project, trial: Execution
+    ) -> None:
+        self.checks: list[Check] = []
+        self._trials = trials
+        self._findings = findings
+        self._candidate = candidate
+        self._trial = trial
+        self._report = trial.report
+        self._measured = trial.trace.measurements
+        self._plan = Plan.of(findings)
+
+    def decide(self, effect: str) -> Decision:
+        if decision := self._check_findings() or self._check_ending():
+            return decision
+        reference = self._trials.reference(self._plan)
+        self._require_compared_steps(reference)
+        comparison = self._compare(reference, self._trial)
+        return (
+            self._check_learning(comparison)
+            or self._check_old_graph()
+            or self._check_values(reference, comparison, effect)
+        )
+
+    def _note(self, name: str, passed: bool | None, detail: str = "") -> None:
+        self.checks.append(Check(name=name, passed=passed, detail=detail))
+
+    def _check_findings(self) -> Decision | None:
+        left = self._report.findings
+        if not left:
+            self._note(_GONE, True)
+            return None
+        finding = left[0]
+        site = finding.culprit or finding.origin or finding.needed
+        place = f" at {self._report.place(site.file, site.line)}" if site else ""
+        self._note(_GONE, False, f"`{finding.kind}`{place}. {finding.summary}")
+        was_there = any(each.kind == finding.kind for each in self._findings)
+        if finding.kind == "graph_cut" and finding.parameters:
+            self._note(_LEARNS, False, listing(finding.parameters, 20))
+            if finding.error is None:
+                return (
+                    "rejected",
+                    f"It starves {listing(finding.parameters, 6)}: no gradient arrives.",
+                )
+        if finding.kind == "silent_mutation" and not was_there:
+            harmed = f" of {listing(finding.parameters)}" if finding.parameters else ""
+            return "rejected", (
+                f"It makes the error silent: a silent mutation{harmed}{place} gives wrong gradients."
+            )
+        if finding.kind in _SILENT_KINDS and finding.error is None:
+            opening = "The fault is still there" if was_there else "It has another fault"
+            return "rejected", f"{opening}: `{finding.kind}`{place}."
+        return "rejected", f"It still fails, with `{finding.kind}`{place}."
+
+    def _check_ending(self) -> Decision | None:
+        report, plan = self._report, self._plan
+        problem, steps = report.problem, report.totals.steps
+        if isinstance(self._trial.trace, ChildTrace):
+            return "untested", "The script trains in several processes, which cannot be compared."
+        if any(notice.code in ("probe_fault", "values_not_compared") for notice in report.notices):
+            return "untested", "Not every check could be made in the trial."
+        if (
+            problem
+            and problem.cause == "limit"
+            and (plan.whole_run or steps <= plan.compared_until)
+        ):
+            self._note(_RUNS, None, problem.message)
+            return "untested", f"The trial did not get far enough. {problem.message}"
+        if problem and problem.cause in ("internal", "cancelled", "environment"):
+            return "untested", f"The trial could not be made. {problem.message}"
+        if problem and problem.cause != "limit":
+            self._note(_RUNS, False, problem.message)
+            theirs = steps and self._trials.reference(plan).report.problem
+            if theirs and (theirs.cause, theirs.message) == (problem.cause, problem.message):
+                return (
+                    "untested",
+                    f"The script goes on to fail for another reason. {problem.message}",
+                )
+            return "rejected", f"It fails. {problem.message}"
+        if any(notice.code == "abrupt_exit" for notice in report.notices) or (
+            problem and not self._measured.steps
+        ):
+            return "untested", "The trial ended before its gradients could be read."
+        extent = "to its end" if self._measured.completed else "and was stopped there"
+        self._note(_RUNS, True, f"It ran {_count(steps, 'step')}, {extent}.")
+        return None
+
+    def _require_compared_steps(self, execution: Execution) -> None:
+        problem, steps = execution.report.problem, execution.report.totals.steps
+        if problem and problem.cause == "limit" and steps <= self._plan.compared_until:
+            raise OutOfTime
+
+    def _compare(self, reference: Execution, other: Execution) -> Comparison:
+        ours, theirs = reference.trace.measurements, other.trace.measurements
+        until = min(_valid_until(reference), _valid_until(other))
+        comparison = Comparison(ours, theirs, min(until, self._plan.compared_until))
+        # Training amplifies rounding, so later steps count only if there was none to begin with.
+        identical = not comparison.differences and comparison.largest == 0
+        return Comparison(ours, theirs, until) if identical else comparison
+
+    def _check_learning(self, comparison: Comparison) -> Decision | None:
+        # An edit that leaves fewer steps, as by moving backward out of a loop, never gets there.
+        since = (
+            self._plan.failing_step if self._report.totals.steps >= self._plan.failing_step else 1
+        )
+        named = [name for f in self._findings if f.kind == "graph_cut" for name in f.parameters]
+        known = {leaf.name for leaf in comparison.reference.leaves}
+        if starved := comparison.starved(since, [name for name in named if name in known]):
+            self._note(_LEARNS, False, listing(starved, 20))
+            when = f" from step {since} on" if since > 1 else ""
+            return "rejected", f"It starves {listing(starved, 6)}: no gradient arrives{when}."
+        if idle := comparison.never_updated():
+            self._note(_LEARNS, False, listing(idle, 20))
+            return "rejected", f"It starves {listing(idle, 6)}: a gradient arrives, but no update."
+        learning = [leaf for leaf in self._measured.leaves if leaf.learned_in]
+        if not learning:
+            self._note(_LEARNS, None, "No gradient was computed.")
+            return "untested", "The trial computed no gradient, so there is nothing to judge."
+        self._note(_LEARNS, True, f"{_count(len(learning), 'tensor')} got a gradient.")
+        return None
+
+    def _check_old_graph(self) -> Decision | None:
+        """`retain_graph=True`, or a clone of the weights, can quiet the error and keep its cause."""
+        oldest = {step.number: step.oldest for step in self._measured.steps}
+        for finding in self._findings:
+            made_in = finding.origin and finding.origin.step
+            failed_in = finding.needed and finding.needed.step
+            if finding.cause != "earlier_graph" or not made_in or not failed_in:
+                continue
+            # A window of a few steps is truncated backpropagation, so it has to stay there.
+            steps = range(failed_in, failed_in + (1 if finding.kind == "graph_freed" else 4))
+            attached = all(oldest.get(step, 0) <= made_in for step in steps) and failed_in in oldest
+            if attached and updated_leaves(self._measured, made_in, failed_in):
+                self._note("Earlier graphs are let go", False)
+                return "rejected", (
+                    f"It makes the error silent: backward still runs into the graph of step {made_in}, "
+                    "which is from before the weights were updated."
+                )
+        return None
+
+    def _check_values(self, reference: Execution, comparison: Comparison, effect: str) -> Decision:
+        failing = self._plan.failing_step
+        has_reference = bool(comparison.compared) and max(comparison.steps) >= failing
+        # With these the original has no usable gradient, so any working one differs from it.
+        broken = [f for f in self._findings if f.kind in ("graph_cut", "nan_gradient")]
+        differences = comparison.differences
+        if differences and self._report.totals.steps < min(failing, differences[0].step):
+            return "untested", f"The script now ends before step {failing}, where it failed."
+        if comparison.steps:
+            self._note_differences(comparison)
+        if differences or broken:
+            return (
+                self._check_reproducible(reference)
+                or self._check_hidden_write(reference, differences)
+                or ("changes_training", effect or _how(comparison, broken))
+            )
+        if not has_reference or comparison.unreadable:
+            why = (
+                "Some of the tensors cannot be read."
+                if comparison.unreadable
+                else _why_no_reference(reference.report)
+            )
+            self.checks = [
+                check for check in self.checks if check.name not in (_FORWARD, _GRADIENTS)
+            ]
+            self._note(_GRADIENTS, None, why)
+            return "untested", "The finding is gone, but there is no reference for its gradients."
+        if decision := self._check_constant_gradient():
+            return decision
+        self._note_output(reference)
+        return "exact", (
+            "The losses and gradients equal those of the original program with its saved tensors "
+            "preserved."
+        )
+
+    def _note_differences(self, comparison: Comparison) -> None:
+        steps = f"step{'s' * (len(comparison.steps) > 1)} {', '.join(map(str, comparison.steps))}"
+        forward = next((d for d in comparison.differences if d.in_forward), None)
+        backward = next((d for d in comparison.differences if d.gradients), None)
+        self._note(_FORWARD, not forward, _forward(forward) if forward else f"Compared in {steps}.")
+        equal = (
+            f"{_count(len(comparison.compared), 'tensor')} in {steps}: at most "
+            f"{comparison.largest:.1g} apart, with a relative tolerance of {TOLERANCE:g}."
+        )
+        self._note(_GRADIENTS, not backward, _backward(backward) if backward else equal)
+
+    def _check_reproducible(self, reference: Execution) -> Decision | None:
+        """A difference means something only if the original does not differ from itself."""
+        again = self._trials.reference(self._plan, again=True)
+        self._require_compared_steps(again)
+        # Even a step that fails has a loss, so the failing step is compared in any case.
+        ours, theirs = reference.trace.measurements, again.trace.measurements
+        differences = (
+            Comparison(ours, theirs, self._plan.failing_step).differences
+            or self._compare(reference, again).differences
+        )
+        if not differences:
+            self._note(_REPEATS, True, "Two executions of the original agree.")
+            return None
+        self._note(_REPEATS, False, f"They part in step {differences[0].step}.")
+        return "untested", (
+            "The script is not reproducible: two executions of the original differ, although they "
+            "start from the same random states."
+        )
+
+    def _check_hidden_write(
+        self, reference: Execution, differences: list[Difference]
+    ) -> Decision | None:
+        """A write through `.data` changes the value, and autograd never hears of it."""
+        about_a_write = any(
+            finding.kind.endswith("_modified") and finding.cause != "earlier_graph"
+            for finding in self._findings
+        )
+        if not about_a_write or not differences or differences[0].in_forward:
+            return None
+        if _uses_of_data(self._report) <= _uses_of_data(reference.report):
+            return None
+        return "rejected", (
+            "It makes the error silent: `.data` hides the write from autograd, so the loss is the "
+            f"same and the gradients of {listing([*differences[0].gradients])} are wrong."
+        )
+
+    def _check_constant_gradient(self) -> Decision | None:
+        """Retaining the graph of an `autograd.grad` can leave a term of the loss that trains nothing."""
+        if not any(_freed_by_autograd_grad(finding) for finding in self._findings):
+            return None
+        other = self._trials.second_order(self._candidate, self._plan)
+        self._require_compared_steps(other)
+        name = "No loss holds a gradient as a constant"
+        if _valid_until(other) < self._plan.failing_step:
+            self._note(name, None, "The script does not run with `create_graph=True`.")
+            return None
+        differences = self._compare(other, self._trial).differences
+        self._note(name, not differences)
+        if not differences:
+            return None
+        return "rejected", (
+            "It makes the error silent: the result of `autograd.grad` enters the loss as a constant, "
+            "so that term trains nothing. Pass `create_graph=True`, or detach the result if that is meant."
+        )
+
+    def _note_output(self, reference: Execution) -> None:
+        """Only a remark, since a printed time or path differs too."""
+        both_whole = reference.trace.measurements.completed and self._measured.completed
+        if both_whole and self._report.output:
+            same = reference.report.output == self._report.output
+            detail = (
+                "" if same else "It differs. Unless it holds times, check what the script logs."
+            )
+            self._note("Same printed output", same or None, detail)
+
+
+def _valid_until(execution: Execution) -> float:
+    """The last step that it computed as written, and in full."""
+    report = execution.report
+    if any(notice.code == "probe_fault" for notice in report.notices):
+        return 0
+    until = math.inf if execution.trace.measurements.completed else report.totals.steps - 1
+    for finding in report.findings:
+        if finding.error or finding.kind not in _HARMLESS_IN_REFERENCE:
+            until = min(until, Plan.of([finding]).failing_step - 1)
+    return until
+
+
+def _uses_of_data(report: Report) -> int:
+    return sum(len(re.findall(r"(?<!utils)\.data\b", source.text)) for source in report.sources)
+
+
+def _freed_by_autograd_grad(finding: Finding) -> bool:
+    stack = finding.culprit.stack if finding.culprit and finding.kind == "graph_freed" else []
+    return any(frame.library == "torch" and frame.function == "grad" for frame in stack)
+
+
+def _how(comparison: Comparison, broken: list[Finding]) -> str:
+    if broken and broken[0].kind == "graph_cut":
+        names = listing(broken[0].parameters) or "the parameters"
+        return f"Gradients now reach {names}, which got none before."
+    if broken:
+        return "The gradients are finite where the original's were not."
+    first = comparison.differences[0]
+    ours, theirs = (
+        next((step.oldest for step in measured.steps if step.number == first.step), 0)
+        for measured in (comparison.reference, comparison.candidate)
+    )
+    if 0 < ours < theirs:
+        same_loss = first.loss <= TOLERANCE
+        return (
+            "Gradients no longer flow into earlier steps."
+            if same_loss
+            else f"Nothing of an earlier step's graph is used any more. {_forward(first)}"
+        )
+    return _forward(first) if first.in_forward else _backward(first)
+
+
+def _forward(difference: Difference) -> str:
+    if difference.values:
+        amount = _amount(max(difference.values.values()))
+        return f"In step {difference.step} the values of {listing([*difference.values])} differ{amount}."
+    if math.isinf(difference.loss):
+        return f"In step {difference.step} other losses are backpropagated."
+    return f"In step {difference.step} the loss differs{_amount(difference.loss)}."
+
+
+def _backward(difference: Difference) -> str:
+    amount = _amount(max(difference.gradients.values()))
+    return f"In step {difference.step} the gradients of {listing([*difference.gradients])} differ{amount}."
+
+
+def _amount(share: float) -> str:
+    percent = f"{share * 100:.0f}" if share >= 0.1 else f"{share * 100:.2g}"
+    return f" by up to {percent}%" if math.isfinite(share) else ""
+
+
+def _why_no_reference(report: Report) -> str:
+    said = (
+        report.findings[0].summary if report.findings else report.problem and report.problem.message
+    )
+    return f"The original does not get past the failure with its saved tensors preserved. {said or ''}".strip()
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
