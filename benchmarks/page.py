@@ -29,9 +29,9 @@ cell = nn.LSTMCell(8, 8)
 series = torch.randn({timesteps}, 2, 8)
 state = None
 for t, frame in enumerate(series):
-    state = cell(frame, state)
+    previous, state = state, cell(frame, state)
     if t == len(series) // 2:
-        state[1].add_(1)
+        previous[0].add_(1)
 state[0].sum().backward()
 """
 
@@ -87,7 +87,8 @@ def longest_tasks(page: Page) -> dict[str, float]:
         page.mouse.wheel(0, 600)
 
     def step_through() -> None:
-        page.locator(".box", has_text="AddmmBackward0").first.dispatch_event("click")
+        # The weight that every timestep saves has the longest history.
+        page.get_by_label("Tensor", exact=True).select_option(label="cell.weight_hh")
         for key in ["ArrowRight"] * 10 + ["Home", "End"]:
             history.press(key)
 

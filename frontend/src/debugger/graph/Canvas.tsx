@@ -67,7 +67,10 @@ export function Canvas({ drawing, target, stateOf, onActivate, onFold }: Props) 
         area.y + area.height >= height;
       inView.current?.closest(".minimap")?.toggleAttribute("hidden", whole);
     });
-    const resizing = new ResizeObserver(() => reopen());
+    const resizing = new ResizeObserver(() => {
+      camera.current?.measure();
+      reopen();
+    });
     resizing.observe(element);
     return () => resizing.disconnect();
   }, []);

@@ -18,6 +18,9 @@ export class Camera {
   private canvas: Selection<SVGSVGElement, unknown, null, undefined>;
   private zoom = zoom<SVGSVGElement, unknown>().scaleExtent([0.02, 2.5]).clickDistance(4);
 
+  /** Kept, because reading it after a redraw would lay the whole drawing out within the click. */
+  private size = { width: 0, height: 0 };
+
   /** `onMove` is given the part of the drawing that is in view. */
   constructor(
     private svg: SVGSVGElement,
@@ -30,6 +33,15 @@ export class Camera {
     // On a phone one finger scrolls the page, and two move the graph.
     this.zoom.filter((event) => !event.button && (event.touches?.length ?? 2) > 1);
     this.canvas = select(svg).call(this.zoom).on("dblclick.zoom", null);
+    this.measure();
+  }
+
+  measure() {
+    this.size = { width: this.svg.clientWidth, height: this.svg.clientHeight };
+    this.zoom.extent([
+      [0, 0],
+      [this.size.width, this.size.height],
+    ]);
   }
 
   area(): Area {
@@ -37,13 +49,13 @@ export class Camera {
     return {
       x: -x / k,
       y: -y / k,
-      width: this.svg.clientWidth / k,
-      height: this.svg.clientHeight / k,
+      width: this.size.width / k,
+      height: this.size.height / k,
     };
   }
 
   centre({ x, y }: Point, scale = zoomTransform(this.svg).k) {
-    const middle = zoomIdentity.translate(this.svg.clientWidth / 2, this.svg.clientHeight / 2);
+    const middle = zoomIdentity.translate(this.size.width / 2, this.size.height / 2);
     this.canvas.call(this.zoom.transform, middle.scale(scale).translate(-x, -y));
   }
 
@@ -56,10 +68,9 @@ export class Camera {
   }
 
   private scaleToFit(width: number, height: number) {
-    const { clientWidth, clientHeight } = this.svg;
     const scale = Math.min(
-      (clientWidth - 2 * MARGIN) / width,
-      (clientHeight - 2 * MARGIN) / height,
+      (this.size.width - 2 * MARGIN) / width,
+      (this.size.height - 2 * MARGIN) / height,
     );
     return Math.max(0.02, Math.min(1, scale));
   }
@@ -83,9 +94,9 @@ export class Camera {
       const half = Math.min((room / 2 - MARGIN) / k, size / 2);
       return Math.max(half, Math.min(wanted, size - half));
     };
-    const room = Math.max(this.svg.clientWidth - 2 * CONTROLS, (right - left) * k);
+    const room = Math.max(this.size.width - 2 * CONTROLS, (right - left) * k);
     const x = together ? within((left + right) / 2, drawing.width, room) : box.x;
-    this.centre({ x, y: within(box.y, drawing.height, this.svg.clientHeight) }, k);
+    this.centre({ x, y: within(box.y, drawing.height, this.size.height) }, k);
   }
 
   /** Moves only if `box` is out of view. Its `x` and `y` are its centre. */

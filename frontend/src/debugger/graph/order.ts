@@ -10,6 +10,8 @@ export interface Order {
   ids: Int32Array;
   /** The position of each id, or -1 for a leaf that is only a label on its users. */
   positions: Int32Array;
+  /** Each edge between drawn nodes, as two positions in turn: the input's, then its user's. */
+  edges: Int32Array;
 }
 
 /** Depth-first and without recursion. An edge that closes a cycle, or leads nowhere, is ignored. */
@@ -41,7 +43,7 @@ function topological(nodes: Node[]): Int32Array {
  * Shared parameters make layout take seconds, so a leaf is left out unless it is `keptLeaf` or
  * nothing uses it.
  */
-export function orderOf(graph: Graph, keptLeaf?: number): Order {
+function build(graph: Graph, keptLeaf?: number): Order {
   const sorted = topological(graph.nodes);
   const clocks = new Float64Array(sorted.length);
   const used = new Uint8Array(sorted.length);
@@ -54,16 +56,33 @@ export function orderOf(graph: Graph, keptLeaf?: number): Order {
     }
     clocks[id] = clock;
   }
-  const clockAt = Float64Array.from(sorted, (id) => clocks[id] ?? 0);
-  const ranks: number[] = [];
-  sorted.forEach((id, rank) => {
-    if (graph.nodes[id]?.leaf === null || id === keptLeaf || !used[id]) ranks.push(rank);
-  });
-  ranks.sort((a, b) => (clockAt[a] ?? 0) - (clockAt[b] ?? 0));
-  const ids = Int32Array.from(ranks, (rank) => sorted[rank] ?? 0);
+  const drawn = sorted.filter(
+    (id) => graph.nodes[id]?.leaf === null || id === keptLeaf || !used[id],
+  );
+  // The sort is stable, so nodes with one clock stay in topological order.
+  const ids = drawn.sort((a, b) => (clocks[a] ?? 0) - (clocks[b] ?? 0));
   const positions = new Int32Array(sorted.length).fill(-1);
   ids.forEach((id, position) => (positions[id] = position));
-  return { graph, ids, positions, nodes: Array.from(ids, (id) => graph.nodes[id] as Node) };
+  const nodes: Node[] = [];
+  const edges: number[] = [];
+  ids.forEach((id, user) => {
+    const node = graph.nodes[id] as Node;
+    nodes.push(node);
+    for (const input of node.inputs) {
+      const source = positions[input] ?? -1;
+      if (source >= 0) edges.push(source, user);
+    }
+  });
+  return { graph, ids, positions, nodes, edges: new Int32Array(edges) };
+}
+
+const plainOrders = new WeakMap<Graph, Order>();
+
+/** Findings in one graph share its order, unless the `offender` is a leaf and has to be drawn. */
+export function orderOf(graph: Graph, offender?: number): Order {
+  const order = plainOrders.get(graph) ?? build(graph);
+  plainOrders.set(graph, order);
+  return order.positions[offender ?? -1] === -1 ? build(graph, offender) : order;
 }
 
 /** The ids on a shortest path from a root to `target`, the target first. */

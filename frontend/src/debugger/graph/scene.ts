@@ -5,7 +5,7 @@ import type { Finding, Report, Role } from "../../report/types";
 import { grouped, roleTitle, shortened } from "../../report/words";
 import { labelOf, type Label } from "./labels";
 import type { Order } from "./order";
-import type { Item } from "./structure";
+import { keyOf, type Item } from "./structure";
 
 export interface Box extends Label {
   key: string;
@@ -84,16 +84,14 @@ function loosenHubs(arrows: Arrow[]) {
 function arrowsOf(order: Order, owners: Int32Array, count: number, blame?: Blame): Arrow[] {
   const ownerOf = (id: number | undefined) => owners[order.positions[id ?? -1] ?? -1];
   const arrows = new Map<number, Arrow>();
-  order.nodes.forEach((node, position) => {
-    const to = owners[position] as number;
-    for (const input of node.inputs) {
-      const from = ownerOf(input);
-      if (from === undefined || from === to || arrows.has(from * count + to)) continue;
-      arrows.set(from * count + to, { from, to, kind: "plain" });
-    }
-  });
+  for (let at = 0; at < order.edges.length; at += 2) {
+    const from = owners[order.edges[at] as number] as number;
+    const to = owners[order.edges[at + 1] as number] as number;
+    if (from !== to) arrows.set(from * count + to, { from, to, kind: "plain" });
+  }
   const mark = (from: number | undefined, to: number | undefined, changes: Partial<Arrow>) => {
-    const arrow = arrows.get((ownerOf(from) ?? NaN) * count + (ownerOf(to) ?? NaN));
+    const [tail = NaN, head = NaN] = [ownerOf(from), ownerOf(to)];
+    const arrow = tail !== head && arrows.get(tail * count + head);
     if (arrow) Object.assign(arrow, changes);
   };
   blame?.path.forEach((id, index) => mark(id, blame.path[index + 1], { kind: "path" }));
@@ -128,8 +126,8 @@ export function sceneOf(report: Report, order: Order, view: Item[], blame?: Blam
       label.lines = [[`step ${grouped(step)}`, ...label.lines].join(" · ")];
     }
     const role = offending && blame.finding.origin ? "origin" : undefined;
-    const key = `${item.kind}-${item.from}-${item.to}`;
-    return sized({ ...label, key, item, node, offending, oldStep, role });
+
+    return sized({ ...label, key: keyOf(item), item, node, offending, oldStep, role });
   });
   const arrows = arrowsOf(order, owners, view.length, blame);
   const ownerOf = (id: number) => owners[order.positions[id] ?? -1];

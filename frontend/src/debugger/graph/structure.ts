@@ -18,6 +18,7 @@ export interface Item {
   module?: string;
   /** For a step or an iteration: which one, from 1. */
   number?: number;
+  /** For a loop or a span. The parts of the other kinds are found by `partsOf`. */
   parts?: Item[];
   /** What this folds back into. */
   parent?: Item;
@@ -159,14 +160,22 @@ function withLoops(order: Order, units: Item[], depth: number): Item[] {
   return parts;
 }
 
+function analyse(order: Order, item: Item): Item[] {
+  const earlier = item.kind === "graph" ? steps(order, item) : [];
+  const latest = earlier.splice(-1);
+  if (earlier.length === 0) return withLoops(order, moduleCalls(order, item), item.depth);
+  return earlier.length > 2 ? [joined("span", earlier, 0), ...latest] : [...earlier, ...latest];
+}
+
+export const keyOf = ({ kind, from, to, depth }: Item) => `${kind}-${from}-${to}-${depth}`;
+
+const analysed = new WeakMap<Order, Map<string, Item[]>>();
+
 /** What an item unfolds into. */
 export function partsOf(order: Order, item: Item): Item[] {
   if (item.parts) return item.parts;
-  const inSteps = item.kind === "graph" ? steps(order, item) : [];
-  if (inSteps.length > 1) {
-    const latest = inSteps.splice(-1);
-    item.parts =
-      inSteps.length > 2 ? [joined("span", inSteps, 0), ...latest] : [...inSteps, ...latest];
-  } else item.parts = withLoops(order, moduleCalls(order, item), item.depth);
-  return item.parts;
+  const known = analysed.get(order) ?? new Map<string, Item[]>();
+  const parts = known.get(keyOf(item)) ?? analyse(order, item);
+  analysed.set(order, known.set(keyOf(item), parts));
+  return parts;
 }
