@@ -9,7 +9,7 @@ import torch
 from rich.console import Console
 
 from gradblame.diagnosis.diagnose import diagnose
-from gradblame.diagnosis.scene import NEEDS_RERUN
+from gradblame.diagnosis.scene import NEEDS_RERUN, NOT_YOURS
 from gradblame.diagnosis.trace import Trace
 from gradblame.errors import SetupError
 from gradblame.intake.project import Project
@@ -26,10 +26,11 @@ from gradblame.report.terminal import print_report
 CellNumber = Callable[[str], int | None]
 """Gives the number of the notebook cell that was compiled under a file name."""
 
-_ELSEWHERE = (
-    "It happened before the watched code, or it takes a second execution to find: "
-    "`gradblame run --rerun` covers both."
-)
+_REASONS = {
+    NEEDS_RERUN: "It happened before the watched code, or it takes a second execution to find: "
+    "`gradblame run --rerun` covers both.",
+    NOT_YOURS: "It happened before the watched code, or under no call from your files.",
+}
 # These speak of a whole script.
 _NOT_FOR_A_PART = {"no_backward", "no_gradient"}
 
@@ -105,10 +106,7 @@ class Session:
         report.notices = [each for each in report.notices if each.code not in _NOT_FOR_A_PART]
         for finding in report.findings:
             finding.rank = self._rank
-            finding.unknown = {
-                role: _ELSEWHERE if why == NEEDS_RERUN else why
-                for role, why in finding.unknown.items()
-            }
+            finding.unknown = {r: _REASONS.get(why, why) for r, why in finding.unknown.items()}
             finding.advice = [
                 each.replace("run again with `--rerun`", "use `gradblame run --rerun`")
                 for each in finding.advice

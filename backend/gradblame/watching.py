@@ -8,6 +8,7 @@ from types import CodeType, TracebackType
 
 from rich.console import Console
 
+from gradblame.probe.files import Files
 from gradblame.probe.recorder import Recorder
 from gradblame.report.model import Report
 from gradblame.report.terminal import print_report
@@ -67,8 +68,8 @@ class Watch:
 def _project_root(filename: str) -> str:
     """The working folder, unless the watched code lies outside it."""
     working = os.path.realpath(".")
-    if cell_number(filename) is not None or not os.path.isfile(filename):
-        return working
+    if cell_number(filename) is not None or Files(os.sep).own_path(filename) is None:
+        return working  # a notebook, a prompt, or a library that enters the block for its caller
     folder = os.path.realpath(os.path.dirname(filename))
     return working if os.path.commonpath([working, folder]) == working else folder
 

@@ -24,8 +24,16 @@ _NETWORK_TYPES = {
     "LocalEntryNotFoundError",
 }
 _NETWORK_TEXT = re.compile(
-    r"Network is unreachable|name resolution|Name or service not known|couldn't connect|Error downloading"
+    r"Network is unreachable|name resolution|Name or service not known|couldn't connect"
+    r"|Error downloading"
 )
+_GPU_TEXT = re.compile(
+    r"not (compiled|linked) with (support for )?cuda|no NVIDIA driver|No CUDA GPUs|dummy base class"
+    r"|No supported gpu backend|from the 'CUDA' backend|Cannot access accelerator|ATen_cuda",
+    re.IGNORECASE,
+)
+# Data set classes and native readers raise errors of their own.
+_MISSING_DATA_TEXT = re.compile(r"Dataset not found|No such file or directory")
 _CRASH_FRAME = re.compile(r'^  File "(.+)", line (\d+) in ', re.MULTILINE)
 
 
@@ -97,8 +105,17 @@ def _exception(scene: Scene, report: Report, error: Raised, status: int, confine
         )
     elif confined and (_NETWORK_TYPES & set(error.types) or _NETWORK_TEXT.search(error.message)):
         problem.cause = "network_blocked"
-        problem.advice = f"Scripts have no network here. Upload the data with it, or run {locally} on your machine."
-    elif "FileNotFoundError" in error.types:
+        problem.advice = (
+            f"Scripts have no network here. Upload the data with this one, or run {locally} on "
+            "your machine."
+        )
+    elif confined and _GPU_TEXT.search(error.message):
+        problem.cause = "environment"
+        problem.advice = (
+            "This needs a real GPU, and there is none here. Choose the CPU for this part, or run "
+            f"{locally} on your machine."
+        )
+    elif "FileNotFoundError" in error.types or _MISSING_DATA_TEXT.search(error.message):
         problem.cause = "missing_file"
         if confined:
             wanted = f"`{error.path}`" if error.path else "the file"

@@ -14,7 +14,7 @@ from torch import Tensor
 from .. import internals
 from ..files import Files
 from ..patches import Patches
-from .placement import Placement, gpu_of, place
+from .placement import Placement, gpu_of, place, torch_is_calling
 from .runtime import imitate_runtime
 
 MENTION = re.compile(rb"cuda|nccl", re.IGNORECASE)
@@ -57,6 +57,7 @@ class _Transfers:
         patches.wrap(torch.nn.Module, "to", self._module_to)
         for name in _LEGACY_TYPES.split():
             self._replace_legacy_type(patches, name + "Tensor")
+        patches.wrap(torch, "set_default_tensor_type", self._default_type)
         internals.on_default_device(patches, self._default_device)
         internals.on_backward(patches, self._backward)
         torch.serialization.register_package(_BEFORE_TORCHS_OWN, lambda _: None, self._restore)
@@ -81,7 +82,7 @@ class _Transfers:
             home = self._placement.in_use and target.is_cpu
         else:
             gpu = self._placement.gpu_named(target)
-            home = self._placement.in_use and str(target) == "cpu"
+            home = self._placement.in_use and str(target) == "cpu" and not torch_is_calling()
         if gpu is None and not home:
             return original(tensor, *args, **kwargs)
         if tensor.is_meta:
@@ -142,6 +143,13 @@ class _Transfers:
 
     def _default_device(self, original: Any, context: Any, device: Any) -> None:
         original(context, **self._with_stand_in({"device": device}))
+
+    def _default_type(self, original: Any, kind: Any) -> None:
+        if kind not in self._legacy:
+            original(kind)
+            return
+        torch.set_default_dtype(self._legacy[kind])
+        torch.set_default_device("cuda")
 
     def _replace_legacy_type(self, patches: Patches, name: str) -> None:
         on_cpu = getattr(torch, name)

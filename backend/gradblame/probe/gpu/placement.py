@@ -5,13 +5,16 @@ hands that on from an op's inputs to its outputs. The mode is entered only once 
 asked for a GPU, because modes slow every op and take some modules off their fast paths.
 
 To libraries, GPU 1 is called `cpu:1`. They take that for the CPU, and when they hand it back, as
-in `mask.to(x.device)`, it still says where the tensor should go.
+in `mask.to(x.device)`, it still says where the tensor should go. Torch itself is told the truth:
+it compares devices that it read inside an op, where the mode stands aside, with others.
 """
 
+import contextlib
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import torch
@@ -20,7 +23,7 @@ from torch.overrides import TorchFunctionMode
 
 from .. import internals
 from ..files import Files
-from ..patches import drop_own_frames, is_own
+from ..patches import Patches, drop_own_frames, is_own
 
 _TAG = "_gradblame_gpu"
 _NAME = re.compile(r"cuda(:\d+)?|cpu:\d+")
@@ -50,12 +53,31 @@ def place(memory: Tensor | torch.UntypedStorage, gpu: int | None) -> None:
         setattr(storage, _TAG, gpu)
 
 
+def caller() -> FrameType:
+    frame = sys._getframe()
+    while is_own(frame) and frame.f_back is not None:
+        frame = frame.f_back
+    return frame
+
+
+def torch_is_calling() -> bool:
+    """`Module.to` does not count, as it only passes on what it was told."""
+    module = str(caller().f_globals.get("__name__"))
+    return module.startswith("torch.") and module != torch.nn.Module.__module__
+
+
 def _tensors(values: Any) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, (list, tuple)) and value and isinstance(value[0], Tensor):
             yield from (each for each in value if isinstance(each, Tensor))
+
+
+def _stay_eager() -> None:
+    """Compiled code would bypass the mode, and ask for the real device."""
+    with contextlib.suppress(RuntimeError):  # refused inside a compiled function
+        torch.compiler.set_stance("force_eager")
 
 
 class Placement(TorchFunctionMode):
@@ -82,7 +104,9 @@ class Placement(TorchFunctionMode):
         return gpu
 
     def begin(self) -> None:
-        self.in_use = True
+        if not self.in_use:
+            self.in_use = True
+            internals.on_compiler_loaded(Patches(), _stay_eager)
         self._on_use()
         if not self.follows_this_thread:
             self._thread.entered = True
@@ -94,10 +118,7 @@ class Placement(TorchFunctionMode):
 
     def script_is_asking(self) -> bool:
         """Only the user's own code is told of GPUs. A library would go on to call the driver."""
-        frame: Any = sys._getframe()
-        while frame is not None and is_own(frame):
-            frame = frame.f_back
-        return frame is not None and self._files.own_path(frame.f_code.co_filename) is not None
+        return self._files.own_path(caller().f_code.co_filename) is not None
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -117,7 +138,7 @@ class Placement(TorchFunctionMode):
             if self.script_is_asking():
                 answers = {"device": torch.device("cuda", gpu), "is_cuda": True, "get_device": gpu}
                 return answers[question]
-            if question == "device":
+            if question == "device" and not torch_is_calling():
                 return torch.device("cpu", gpu)
         inputs = [*_tensors(args), *_tensors(kwargs.values())]
         device = kwargs.get("device")

@@ -4,7 +4,6 @@ import ast
 import contextlib
 import functools
 import linecache
-import sys
 import time
 import types
 from collections.abc import Callable, Iterator
@@ -12,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..patches import Patches, is_own
-from .placement import Placement
+from ..patches import Patches
+from .placement import Placement, caller
 
 _NAME = "CPU standing in for a GPU"
 _MEMORY = 16 << 30
@@ -165,9 +164,7 @@ def _caller_insists() -> bool:
 
     A script that can do without a GPU is told the truth, and takes its own way.
     """
-    frame: Any = sys._getframe()
-    while is_own(frame):
-        frame = frame.f_back
+    frame = caller()
     return frame.f_lineno in _insisting_lines(frame.f_code.co_filename)
 
 

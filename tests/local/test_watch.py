@@ -1,0 +1,145 @@
+"""`with gradblame.watch():`"""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+
+import gradblame
+from tests.forking import run_source
+from tests.local.command import write
+
+
+def text_of(report, site):
+    return report.source(site.file).text.splitlines()[site.line - 1].strip()
+
+
+def torchs_state():
+    """Everything that a probe replaces or registers."""
+    classes = (torch.Tensor, torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer)
+    others = (torch.autograd.function.FunctionCtx, torch.distributed.ProcessGroup)
+    modules = [m for name, m in sys.modules.items() if name.partition(".")[0] == "torch"]
+    state = {
+        (repr(owner), name): id(value)
+        for owner in (*classes, *others, *modules)
+        for name, value in vars(owner).items()
+        if callable(value) or issubclass(type(value), property)
+    }
+    ops = ("aten::add_.Tensor", "aten::relu_", "aten::_foreach_add_.List")
+    return state, (
+        [torch._C._dispatch_dump(op) for op in ops],
+        dict(sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks),
+        (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+        (sys.gettrace(), warnings.filters[:], torch.get_rng_state().tolist()),
+    )
+
+
+def test_script_gets_the_story_and_its_own_error(tmp_path):
+    script = """
+        import sys, gradblame
+        assert "torch" not in sys.modules
+        import torch
+        with gradblame.watch():
+            y = torch.ones(2, requires_grad=True).exp()
+            y += 1
+            y.sum().backward()
+    """
+    write(tmp_path, {"code/train.py": script, "elsewhere/empty": ""})
+    command = [sys.executable, "../code/train.py"]
+    done = subprocess.run(command, cwd=tmp_path / "elsewhere", capture_output=True, text=True)
+    story, traceback = done.stderr.split("Traceback (most recent call last)")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert story.startswith("\nerror[saved_tensor_modified]: `y += 1`")
+    assert "--> train.py:5" in story
+    assert "modified by an inplace operation" in traceback
+    assert "gradblame" not in traceback.replace(sys.prefix, "")
+
+
+@pytest.mark.parametrize("anomaly_mode", [False, True])
+@pytest.mark.filterwarnings("ignore:Error detected")
+def test_torch_is_left_as_it_was_found(anomaly_mode):
+    weight = torch.ones(2, requires_grad=True)
+
+    def fail():
+        torch.optim.SGD([weight]).step()
+        with pytest.raises(RuntimeError):
+            weight.exp().add_(1).sum().backward()
+
+    with torch.autograd.set_detect_anomaly(anomaly_mode):
+        fail()
+        functions, rest = torchs_state()
+        with gradblame.watch() as watched:
+            fail()
+        functions_after, rest_after = torchs_state()
+    assert len(watched.report.findings) == 1
+    assert [key for key, value in functions.items() if functions_after[key] != value] == []
+    assert not [key for key in functions_after.keys() - functions.keys() if "<class" in key[0]]
+    assert rest_after == rest
+
+
+def test_healthy_step_is_silent(capsys):
+    with gradblame.watch() as watched:
+        torch.nn.Linear(2, 1)(torch.ones(2)).backward()
+    assert (watched.report.outcome, len(watched.report.graphs)) == ("clean", 1)
+    assert capsys.readouterr() == ("", "")
+
+
+def test_fault_is_traced_to_the_step_that_an_earlier_block_watched():
+    cell, hidden = torch.nn.RNNCell(2, 2), torch.zeros(1, 2, requires_grad=True)
+    optimizer = torch.optim.SGD(cell.parameters(), lr=0.1)
+    with pytest.raises(RuntimeError):
+        for _ in range(2):
+            with gradblame.watch() as watched:
+                hidden = cell(torch.ones(1, 2), hidden)
+                hidden.sum().backward(retain_graph=True)
+                optimizer.step()
+    [finding] = watched.report.findings
+    assert text_of(watched.report, finding.origin).startswith("hidden = cell(")
+    assert text_of(watched.report, finding.culprit) == "optimizer.step()"
+    assert (finding.cause, finding.culprit.step, finding.needed.step) == ("earlier_graph", 1, 2)
+
+
+def test_write_outside_every_block_is_unknown_rather_than_guessed():
+    def forward():
+        with gradblame.watch():
+            y = torch.ones(2, requires_grad=True).exp()
+            y.sum().backward(retain_graph=True)
+        return y
+
+    y = forward().mul_(2)
+    with pytest.raises(RuntimeError), gradblame.watch() as watched:
+        torch.ones(2).mul_(2)
+        y.sum().backward()
+    [finding] = watched.report.findings
+    assert text_of(watched.report, finding.origin).endswith(".exp()")
+    assert finding.culprit is None
+    assert "before the watched code" in finding.unknown["culprit"]
+
+
+def test_silent_fault_in_every_step_is_told_once(capsys):
+    weight = torch.ones(2, requires_grad=True)
+    for _ in range(3):
+        with gradblame.watch():
+            loss = (weight * weight).sum()
+            weight.data.add_(1)
+            loss.backward()
+    assert capsys.readouterr().err.count("error[silent_mutation]") == 1
+
+
+def test_inner_block_leaves_the_telling_to_the_outer_one():
+    with pytest.raises(RuntimeError), gradblame.watch() as outer, gradblame.watch() as inner:
+        torch.ones(2, requires_grad=True).exp().add_(1).sum().backward()
+    assert (len(outer.report.findings), inner.report) == (1, None)
+
+
+def test_block_under_gradblame_run_leaves_the_telling_to_the_command():
+    code = """\
+        import gradblame, torch
+        with gradblame.watch():
+            y = torch.ones(2, requires_grad=True).exp()
+        y += 1
+        y.sum().backward()
+    """
+    assert run_source(code).findings[0].culprit.line == 4
