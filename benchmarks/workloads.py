@@ -18,7 +18,7 @@ def lstm_cell():
             state = cell(frame, state)
         return state[0].pow(2).mean()
 
-    return cell, loss, 60
+    return cell, loss, 200
 
 
 def mlp():
@@ -26,13 +26,13 @@ def mlp():
         nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
     )
     x, y = torch.randn(32, 32), torch.randint(10, (32,))
-    return model, lambda: nn.functional.cross_entropy(model(x), y), 1500
+    return model, lambda: nn.functional.cross_entropy(model(x), y), 4000
 
 
 def transformer():
     layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
     model, x = nn.TransformerEncoder(layer, 4), torch.randn(8, 32, 64)
-    return model, lambda: model(x).pow(2).mean(), 60
+    return model, lambda: model(x).pow(2).mean(), 200
 
 
 def convnet():
@@ -43,7 +43,7 @@ def convnet():
         *block(3, 16), *block(16, 32), *block(32, 64), nn.Flatten(), nn.Linear(1024, 10)
     )
     x, y = torch.randn(16, 3, 32, 32), torch.randint(10, (16,))
-    return model, lambda: nn.functional.cross_entropy(model(x), y), 150
+    return model, lambda: nn.functional.cross_entropy(model(x), y), 600
 
 
 WORKLOADS = {each.__name__: each for each in (lstm_cell, mlp, transformer, convnet)}

@@ -23,6 +23,8 @@ from pathlib import Path
 
 CASES = Path(__file__).parent / "cases"
 LONGEST_JOB = 240
+# Another interpreter, to try another release of torch.
+PYTHON = os.environ.get("TEST_PROBE_PYTHON", sys.executable)
 
 
 class ForkingExecutor:
@@ -31,9 +33,9 @@ class ForkingExecutor:
     isolation = "none"
 
     def __init__(self):
-        self._channel, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._server = subprocess.Popen(
-            [sys.executable, __file__, str(theirs.fileno())],
+            [PYTHON, __file__, str(theirs.fileno())],
             pass_fds=[theirs.fileno()],
             stdin=subprocess.PIPE,
             env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
@@ -145,6 +147,8 @@ def _serve(channel):
     # Standard input closes when the tests end, however they end.
     while channel in select.select([channel, sys.stdin], [], [])[0]:
         order, ends, _, _ = socket.recv_fds(channel, 4096, 4)
+        if not order:
+            break
         child = os.fork()
         if not child:
             channel.close()
@@ -182,5 +186,5 @@ def _be_child(order, job, stdout, stderr, trace):
 
 
 if __name__ == "__main__":
-    del sys.path[0]
+    sys.path[0] = str(Path(__file__).parent.parent / "backend")
     _serve(socket.socket(fileno=int(sys.argv[1])))

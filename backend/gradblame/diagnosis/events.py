@@ -233,6 +233,8 @@ class MeasuredStep(BaseModel):
     number: int
     oldest: int
     """The earliest step whose nodes a backward call of this step ran through."""
+    chained: bool
+    """Some of those earlier nodes come from a line that has run again since."""
     losses: list[Sketch | None]
     accumulated: dict[str, list[Reading]]
     """By leaf: its `.grad` after the step's last backward call."""

@@ -127,6 +127,8 @@ class NumpyTap:
         recorder.patches.wrap(Tensor, "numpy", self._shared_by_argument)
 
     def compare_in_turn(self, _: object = None) -> None:
+        if not (self._small.members or self._large.members):
+            return
         for tier in (self._small, self._large):
             if tier.members:
                 tier.allowance += _ALLOWANCE_PER_NODE

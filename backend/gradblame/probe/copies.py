@@ -56,6 +56,12 @@ class Unguarded:
 
 
 def unguarded(memory: Memory) -> Unguarded:
+    """From now on, every write to the storage is looked at more closely."""
+    memory.suspect = True
+    return _state(memory)
+
+
+def _state(memory: Memory) -> Unguarded:
     if memory.unguarded is None:
         memory.unguarded = Unguarded()
     state: Unguarded = memory.unguarded
@@ -137,7 +143,7 @@ class Copies:
         rebound: int = 0,
     ) -> None:
         copy = Copy(write, data, layout, rebound)
-        unguarded(memory).copies.append(copy)
+        _state(memory).copies.append(copy)
         with internals.no_torch_function():
             # Counting a floor for each copy also bounds their number.
             size = max(data.numel(), 16 << 10)
@@ -171,7 +177,7 @@ def _states_before(
     memory: Memory, tensor: Tensor, writes: list[Write]
 ) -> Iterator[tuple[Write, Tensor]]:
     clocks = {write.clock for write in writes}
-    for copy in list(unguarded(memory).copies):
+    for copy in list(_state(memory).copies):
         # Rebinding `.data` moves one tensor only. Views made earlier keep the old storage.
         concerned = copy.rebound in (0, internals.identity_of(tensor))
         if copy.write.clock in clocks and copy.data is not None and concerned:

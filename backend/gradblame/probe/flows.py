@@ -8,6 +8,7 @@ import collections
 import enum
 import sys
 import weakref
+from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
@@ -25,7 +26,6 @@ _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "full", "new_tensor"}
 _DELIBERATE = {"detach", "detach_", "data", "no_grad"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "truediv", "mse_loss", "l1_loss"}
 _ONLY_FIRST = ("_as", "to")
-_APPLY = torch.autograd.Function.apply.__code__
 
 
 class Rank(enum.IntEnum):
@@ -146,6 +146,8 @@ class FlowTracker:
             return  # these take a shape at most
         if not outputs and op not in _TO_PYTHON:
             return
+        if inputs and inputs[0].is_leaf and _is_converting_a_module():
+            return  # the copy takes its parameter's place, so nothing is used or cut
         flows = self._gather(op, args, inputs[:1] if op.endswith(_ONLY_FIRST) else inputs)
         self.used |= flows.get(None, 0)
         if op in _TO_PYTHON:
@@ -201,14 +203,28 @@ class FlowTracker:
         capture = self._recorder.stacks.capture
         stack, _ = capture(sys._getframe())
         if not torch.is_grad_enabled():
-            applying = next((frame for frame in running_frames() if frame.f_code is _APPLY), None)
+            applying = next(filter(_is_function_forward, running_frames()), None)
             if self._grad_off is not None:
                 stack, op = self._grad_off, "no_grad"
             elif applying is not None:
-                stack, op = capture(applying)[0], "apply"
+                stack, op = capture(applying.f_back)[0], "apply"
             elif torch.is_inference_mode_enabled():
                 op = "inference_mode"
         return Cut(stack, op, Rank.DELIBERATE if op in _DELIBERATE else Rank.VALUE)
+
+
+def _is_converting_a_module() -> bool:
+    """Whether `Module.cuda()`, `.to()` or `.double()` is running."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code is not internals.MODULE_CONVERSION:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _is_function_forward(frame: FrameType) -> bool:
+    """The `forward` of a custom Function, as opposed to a module's."""
+    code = frame.f_code
+    return code.co_name == "forward" and code.co_varnames[:1] != ("self",)
 
 
 def surest_cuts(flows: Flows, bits: int, weakest: Rank) -> list[Cut]:

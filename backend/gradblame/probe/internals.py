@@ -31,6 +31,8 @@ Shape = tuple[int, ...]
 Layout = tuple[Shape, Shape, int, torch.dtype]
 
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
+ENGINE: CodeType = torch.autograd.graph._engine_run_backward.__code__
+MODULE_CONVERSION: CodeType = torch.nn.Module._apply.__code__
 no_torch_function: Callable[[], contextlib.AbstractContextManager[None]] = _C.DisableTorchFunction
 has_torch_function: Callable[[Tensor], bool] = _C._has_torch_function_unary
 current_node: Callable[[], Node | None] = _C._current_autograd_node
@@ -131,6 +133,11 @@ def is_tracing() -> bool:
 
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def writes_scratch() -> bool:
+    """Whether a write by the engine itself goes to a gradient in transit, which nothing saves."""
+    return not torch.is_grad_enabled() and not is_accumulator(current_node())
 
 
 def stamp_of(node: Node) -> Any:

@@ -43,9 +43,10 @@ class Memory:
     prune_at = _PRUNE_FROM
     pinned: frozenset[int] = frozenset()
     """The clocks of writes that a finding shows."""
+    suspect = False
     unguarded: Any = None
     """A `copies.Unguarded`, once values can change here without torch's version check seeing it."""
-    lent_at: tuple[Stack, ModuleCall | None, str] | None = None
+    lent_at: tuple[str, Stack, ModuleCall | None] | None = None
     """The last collective that was given this storage to fill."""
 
     def __init__(self, number: int, storage: "weakref.ref[torch.UntypedStorage] | None") -> None:

@@ -77,7 +77,7 @@ class Probe(Check):
             plan = instruments["measure"]
             self.checks.append(Measuring(recorder, optimizers, plan, self.finish_with))
         if "reference" in instruments:
-            build_reference(recorder, instruments["reference"])
+            self.checks += build_reference(recorder, instruments["reference"])
         if "second_order" in instruments:
             differentiate_gradients(recorder)
         self.backward = nonfinite.tap = BackwardTap(recorder, nodes, self.checks)

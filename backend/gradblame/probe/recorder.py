@@ -1,6 +1,5 @@
 """The state that every part of the probe shares."""
 
-import functools
 import traceback
 from collections.abc import Callable, Hashable
 from types import FrameType
@@ -81,7 +80,6 @@ class Recorder:
     def shielded(self, function: Callable[P, R]) -> Callable[P, R | None]:
         """A fault in the probe must never reach the script. The report says that it happened."""
 
-        @functools.wraps(function)
         def shield(*args: P.args, **kwargs: P.kwargs) -> R | None:
             try:
                 with internals.no_torch_function():

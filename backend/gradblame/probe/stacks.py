@@ -78,7 +78,7 @@ class Stacks:
         self._key = f"<gradblame {next(_instances)}>"
 
     def capture(self, innermost: FrameType | None) -> tuple[Stack, ModuleCall | None]:
-        offsets = []
+        key: tuple[int, ...] = ()
         frame, call, outer = innermost, None, self.root
         while frame is not None:
             code = frame.f_code
@@ -88,10 +88,8 @@ class Stacks:
                 call = frame.f_locals.get(self._key) or self._enter_module(frame)
                 outer = call.stack
                 break
-            offsets.append(id(code))
-            offsets.append(frame.f_lasti)
+            key += (id(code), frame.f_lasti)
             frame = frame.f_back
-        key = tuple(offsets)
         return outer.by_offset.get(key) or self._intern(outer, innermost, key), call
 
     def _enter_module(self, frame: FrameType) -> ModuleCall:

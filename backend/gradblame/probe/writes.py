@@ -15,6 +15,7 @@ from .internals import Layout, MutatingOp, counter_of, layout_of, version_of
 from .memory import Memory, Write
 from .patches import drop_own_frames
 from .recorder import Recorder
+from .stacks import ModuleCall, Stack
 from .timeline import Stamp
 
 # Each fills its first argument.
@@ -25,7 +26,19 @@ _COLLECTIVES = {
     *("alltoall", "alltoall_base", "all_to_all_single"),
 }
 _SAVE_NOTHING = {"copy_", "add_", "sub_", "fill_", "zero_"}
+_OPTIMIZERS = ("adam", "sgd", "rmsprop", "adagrad", "adadelta", "adamax", "nadam", "radam")
+_OPTIMIZER_OPS = {
+    f"aten::{name}"
+    for name in ("add_.Tensor", "mul_.Tensor", "lerp_.Scalar", "addcmul_", "addcdiv_")
+}
+_STEPS_RECORDED_BY_OP = 3
+_TENSOR_OR_NONE = (Tensor, type(None))
 _new_write: Any = tuple.__new__
+
+Origin = tuple[str, Stack, ModuleCall | None]
+"""A write's op, and where it was called."""
+Pending = tuple[Memory, Origin, int, int, Layout, Tensor | None]
+"""Before a write: the version counter and its value, the layout, and a copy of the old bytes."""
 
 
 class Operand(NamedTuple):
@@ -36,29 +49,56 @@ class Operand(NamedTuple):
     layout: Layout
 
 
+class _Kernels:
+    """A set of overrides that can be lifted for a while."""
+
+    def __init__(self, kernels: list[tuple[MutatingOp, Callable[..., Any]]]) -> None:
+        self._kernels = kernels
+        self._lifts = 0
+        self._lock = threading.RLock()
+        self._remove = internals.override(kernels)
+
+    def lift(self) -> None:
+        with self._lock:
+            self._lifts += 1
+            if self._lifts == 1:
+                self._remove()
+
+    def restore(self) -> None:
+        with self._lock:
+            self._lifts -= 1
+            if self._lifts == 0:
+                self._remove = internals.override(self._kernels)
+
+
 class WriteTap:
     def __init__(self, recorder: Recorder, copies: Copies) -> None:
         self._recorder = recorder
+        self._timeline = recorder.timeline
+        self._memories = recorder.memories
         self._copies = copies
-        self._begin = self._make_begin()
         self._operands: list[Operand] | None = None
-        self._lifts = 0
-        self._lift_lock = threading.RLock()
-        self._installed = True
+        self._updates: dict[Stack, int] = {}
 
         scalar_ops, other_ops = internals.mutating_ops()
-        self._scalar_kernels = [(op, self._kernel(op)) for op in scalar_ops]
-        kernels = [(op, self._kernel(op)) for op in other_ops]
-        for code in {kernel.__code__ for _, kernel in kernels}:
-            internals.hide_from_compiler(code, callees=True)
-        patches = recorder.patches
         with internals.native_stderr_muted():
-            patches.on_undo(internals.override(kernels))
-        self._remove_scalar_kernels = internals.override(self._scalar_kernels)
-        patches.on_undo(self._uninstall)
+            self._optimizer_kernels, self._scalar_kernels, other_kernels = (
+                _Kernels([(op, self._kernel(op)) for op in ops])
+                for ops in (
+                    [op for op in scalar_ops + other_ops if op.qualified in _OPTIMIZER_OPS],
+                    [op for op in scalar_ops if op.qualified not in _OPTIMIZER_OPS],
+                    [op for op in other_ops if op.qualified not in _OPTIMIZER_OPS],
+                )
+            )
+        internals.hide_from_compiler(self._kernel(other_ops[0]).__code__, callees=True)
+        patches = recorder.patches
+        patches.on_undo(other_kernels.lift)
+        patches.on_undo(self.lift)
         internals.on_transform(patches, self.lift, self.restore)
         internals.on_increment_version(patches, self._increment_version)
         patches.wrap(torch.autograd.function.FunctionCtx, "mark_dirty", self._mark_dirty)
+        for name in _OPTIMIZERS if not recorder.instruments.get("lineage") else ():
+            patches.wrap(sys.modules[f"torch.optim.{name}"], name, self._optimizer_update)
         if torch.distributed.is_available():
             group = torch.distributed.ProcessGroup
             for name in _COLLECTIVES & vars(group).keys():
@@ -66,20 +106,12 @@ class WriteTap:
 
     def lift(self) -> None:
         """Step aside for a `torch.func` transform, whose wrapped scalars cannot reach Python."""
-        with self._lift_lock:
-            self._lifts += 1
-            if self._lifts == 1:
-                self._remove_scalar_kernels()
+        self._scalar_kernels.lift()
+        self._optimizer_kernels.lift()
 
     def restore(self) -> None:
-        with self._lift_lock:
-            self._lifts -= 1
-            if self._lifts == 0 and self._installed:
-                self._remove_scalar_kernels = internals.override(self._scalar_kernels)
-
-    def _uninstall(self) -> None:
-        self._installed = False
-        self._remove_scalar_kernels()
+        self._optimizer_kernels.restore()
+        self._scalar_kernels.restore()
 
     def pass_operands_to(self, stamp: Stamp) -> None:
         """The node made right after a write to a view is the `CopySlices` that wraps its op."""
@@ -90,106 +122,75 @@ class WriteTap:
         self, op: str, tensor: Tensor, frame: FrameType | None, before: int, after: int
     ) -> None:
         """Record a write that the kernels do not see."""
-        pending = self._begin(op, tensor, frame, before != after)
-        if pending:
-            memory, fields, copy = pending
-            fields[7:9] = before, after
-            self._finish(memory, fields, copy)
+        origin = (op, *self._recorder.stacks.capture(frame))
+        if pending := self._begin(tensor, origin, before != after):
+            self._finish((*pending[:3], before, *pending[4:]), after)
 
-    def _make_begin(self) -> Callable[..., Any]:
-        recorder, copies = self._recorder, self._copies
-        capture, memory_of, timeline = (
-            recorder.stacks.capture,
-            recorder.memories.of,
-            recorder.timeline,
+    def _begin(self, tensor: Tensor, origin: Origin, bumps: bool) -> Pending | None:
+        counter = counter_of(tensor)
+        if not counter:  # an inference tensor, which no node can have saved
+            return None
+        memory, stack = self._memories.of(tensor), origin[1]
+        if memory.lent_at and not stack.entries:  # on a thread of the process group
+            origin = memory.lent_at
+        copy, until = None, stack.copies_until
+        if memory.suspect or not bumps or until is None or until >= self._timeline.step:
+            copy = self._copies.before_write(memory, tensor, stack, counter, bumps)
+        return memory, origin, counter, version_of(tensor), layout_of(tensor), copy
+
+    def _finish(self, pending: Pending, after: int) -> None:
+        memory, (op, stack, call), counter, before, layout, copy = pending
+        now = self._timeline
+        when = now.tick(), now.node_clock, now.step
+        write = _new_write(
+            Write, (*when, op, stack, call, counter, before, after, layout, now.optimizer)
         )
-
-        def begin(op: str, tensor: Tensor, frame: FrameType | None, bumps: bool) -> Any:
-            """Runs before every write, so it is kept flat."""
-            counter = counter_of(tensor)
-            if not counter:  # an inference tensor, which no node can have saved
-                return None
-            memory = memory_of(tensor)
-            stack, call = capture(frame)
-            if frame is None and memory.lent_at:  # on a thread of the process group
-                stack, call, op = memory.lent_at
-            copy = None
-            until = stack.copies_until
-            if memory.unguarded or not bumps or until is None or until >= timeline.step:
-                copy = copies.before_write(memory, tensor, stack, counter, bumps)
-            version = version_of(tensor)
-            fields = [
-                *(0, timeline.node_clock, timeline.step, op, stack, call, counter),
-                *(version, version, layout_of(tensor), timeline.optimizer),
-            ]
-            return memory, fields, copy
-
-        return begin
-
-    def _finish(self, memory: Memory, fields: list[Any], copy: Any) -> None:
-        fields[0] = self._recorder.timeline.tick()
-        write = _new_write(Write, fields)
-        self._recorder.memories.add(memory, write)
+        self._memories.add(memory, write)
         if copy is not None:
             self._copies.keep(memory, write, copy)
 
     def _kernel(self, op: MutatingOp) -> Callable[..., Any]:
-        name, operands, call = op.name, op.operands, op.call
-        begin, finish, fault = self._begin, self._finish, self._recorder.report_fault
-        may_save = name not in _SAVE_NOTHING
+        name, operands, recorder = op.name, op.operands, self._recorder
+        capture, may_save = recorder.stacks.capture, name not in _SAVE_NOTHING
+        # These do not always bump the version by one, or move the tensor to another storage.
+        irregular = name.startswith(("resize", "_resize", "set_"))
+        usual = op.has_kernel and op.targets == [0] and not irregular
 
-        def invoke(keys: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            for index in operands:
-                if index < len(args) and not isinstance(args[index], (Tensor, type(None))):
-                    return op.call_with_numbers(keys, *args, **kwargs)
-            return call(keys, *args, **kwargs)
-
-        def general(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            prepare = self._recorder.shielded(self._prepare)
-            pending = prepare(op, args, kwargs, sys._getframe().f_back)
+        def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            frame, pending, prepared = sys._getframe().f_back, None, None
             try:
-                result = invoke(keys, args, kwargs)
-            except BaseException as error:
-                drop_own_frames(error)
-                raise
-            self._recorder.shielded(self._complete)(op, pending or [])
-            return result
-
-        def in_place(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            """`general`, trimmed for the usual case of one ordinary tensor."""
-            tensor = args[0]
-            try:
-                if internals.has_torch_function(tensor):
-                    pending = self._recorder.shielded(begin)(
-                        name, tensor, sys._getframe().f_back, True
-                    )
-                else:
-                    pending = begin(name, tensor, sys._getframe().f_back, True)
-                    if may_save and internals.base_of(tensor) is not None:
+                if frame and frame.f_code is internals.ENGINE and internals.writes_scratch():
+                    pass
+                elif usual and not internals.has_torch_function(args[0]):
+                    pending = self._begin(args[0], (name, *capture(frame)), True)
+                    if may_save and internals.base_of(args[0]) is not None:
                         self._remember_operands(args)
+                else:
+                    prepared = recorder.shielded(self._prepare)(op, args, kwargs, frame)
             except Exception as error:
-                pending = None
-                fault(error)
+                recorder.report_fault(error)
+            call = op.call
+            for index in operands:
+                if index < len(args) and not isinstance(args[index], _TENSOR_OR_NONE):
+                    call = op.call_with_numbers
             try:
-                result = invoke(keys, args, kwargs)
+                result = call(keys, *args, **kwargs)
             except BaseException as error:
                 drop_own_frames(error)
                 raise
             if pending:
-                pending[1][8] += 1
-                finish(*pending)
+                self._finish(pending, pending[3] + 1)
+            elif prepared:
+                recorder.shielded(self._complete)(prepared)
             return result
 
-        # These do not always bump the version by one, or move the tensor to another storage.
-        irregular = name.startswith(("resize", "_resize", "set_"))
-        return in_place if op.has_kernel and op.targets == [0] and not irregular else general
+        return kernel
 
     def _remember_operands(self, args: tuple[Any, ...]) -> None:
-        timeline = self._recorder.timeline
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         with internals.no_torch_function():
-            if timeline.node_clock and any(tensor.requires_grad for tensor in tensors):
-                of = self._recorder.memories.of
+            if self._timeline.node_clock and any(tensor.requires_grad for tensor in tensors):
+                of = self._memories.of
                 self._operands = [Operand(of(t), counter_of(t), layout_of(t)) for t in tensors]
 
     def _prepare(
@@ -200,23 +201,57 @@ class WriteTap:
         tensors = args[0] if fused else op.written(args, kwargs)
         if not op.has_kernel and not fused and tensors and tensors[0].is_cpu:
             return []  # on the CPU, `_foreach_` ops call the single ops, which are recorded
-        started = self._recorder.timeline.tick()
-        return [(t, started, self._begin(op.name, t, frame, not fused)) for t in tensors]
+        return self._begin_all(tensors, (op.name, *self._recorder.stacks.capture(frame)), not fused)
 
-    def _complete(self, op: MutatingOp, prepared: list[Any]) -> None:
-        for tensor, started, pending in prepared:
+    def _begin_all(self, tensors: Iterable[Tensor], origin: Origin, bumps: bool) -> list[Any]:
+        return [(tensor, bumps, self._begin(tensor, origin, bumps)) for tensor in tensors]
+
+    def _complete(self, prepared: list[Any]) -> None:
+        for tensor, bumps, pending in prepared:
             if pending is None:
                 continue
-            memory, fields, copy = pending
-            if not op.has_kernel and memory.writes_after(started):
-                continue  # it fell back on the single ops
-            fields[8] = version_of(tensor)
-            if op.name.startswith("resize") and fields[7] == fields[8]:
-                continue
-            self._finish(memory, fields, copy)
-            moved_to = self._recorder.memories.of(tensor)
-            if moved_to is not memory:
-                self._finish(moved_to, fields, None)
+            memory, origin, counter, before = pending[:4]
+            after, last = version_of(tensor), memory.writes[-1] if memory.writes else None
+            if bumps and after == before:
+                continue  # as when a resize finds the size right already
+            if (
+                last
+                and (last.counter, last.version_before, last.version_after)
+                == (counter, before, after)
+                and bumps
+            ):
+                continue  # an op inside this one has recorded it
+            self._finish(pending, after)
+            if origin[0] == "set_" and (moved_to := self._memories.of(tensor)) is not memory:
+                self._finish((moved_to, *pending[1:5], None), after)
+
+    def _optimizer_update(self, update: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Once seen op by op, torch's own optimizers are recorded as one write to each parameter.
+
+        Their many small writes are otherwise most of the probe's cost.
+        """
+        prepared = None
+        if not torch.compiler.is_compiling() and args and not kwargs.get("fused"):
+            prepared = self._recorder.shielded(self._prepare_update)(args[0])
+        if prepared is None:
+            return update(*args, **kwargs)
+        self._optimizer_kernels.lift()
+        try:
+            return update(*args, **kwargs)
+        finally:
+            self._optimizer_kernels.restore()
+            self._recorder.shielded(self._complete)(prepared)
+
+    def _prepare_update(self, parameters: list[Tensor]) -> list[Any] | None:
+        # The overrides are global, so another thread's writes would go unseen meanwhile.
+        distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        if threading.active_count() > 1 or distributed or torch.is_grad_enabled():
+            return None
+        stack, call = self._recorder.stacks.capture(sys._getframe())
+        self._updates[stack] = updates = self._updates.get(stack, 0) + 1
+        if updates <= _STEPS_RECORDED_BY_OP:
+            return None
+        return self._begin_all(parameters, ("step", stack, call), True)
 
     def _note_all(
         self, op: str, tensors: Iterable[Any], frame: FrameType | None, bump: int
@@ -227,7 +262,7 @@ class WriteTap:
             elif isinstance(tensor, Tensor) and counter_of(tensor):
                 self.note(op, tensor, frame, version_of(tensor), version_of(tensor) + bump)
                 if not bump:
-                    lent = (*self._recorder.stacks.capture(frame), op)
+                    lent = (op, *self._recorder.stacks.capture(frame))
                     self._recorder.memories.of(tensor).lent_at = lent
 
     def _mark_dirty(self, original: Any, context: Any, *tensors: Any) -> Any:

@@ -4,6 +4,7 @@ Anomaly mode's own check is no use here: it ignores inf, and raises on NaNs that
 """
 
 import cmath
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +43,13 @@ def _is_bad(tensor: Tensor | None) -> bool:
 
 
 def _any_bad(gradients: list[Tensor]) -> bool:
-    if not all(g.is_cpu for g in gradients):
+    if all(type(g) is Tensor and g.is_cpu for g in gradients):
+        with contextlib.suppress(RuntimeError):  # one is sparse, or batched
+            if not gradients or cmath.isfinite(
+                torch.stack([*map(torch.sum, gradients)]).sum().item()
+            ):
+                return False
+    else:
         dense = [values for g in gradients if (values := _values(g)) is not None]
         norms = internals.foreach_norm(dense) if dense else []
         devices = {norm.device for norm in norms}
