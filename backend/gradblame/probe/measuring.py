@@ -74,7 +74,10 @@ class Measuring(Check):
                 self._leaf(leaf, lambda: call.names)
         walk = call.walk
         stamps = (walk.stamps[index] for index in walk.executed if index not in walk.leaves)
-        step["oldest"] = min([step["oldest"], *(s.step for s in stamps if s is not None)])
+        for stamp in stamps:
+            if stamp is not None and stamp.step < step["number"]:
+                step["oldest"] = min(step["oldest"], stamp.step)
+                step["chained"] |= stamp.stack.node_step > stamp.step
 
     def after(self, call: Backward, gradients: Sequence[Tensor | None] | None) -> None:
         step = self._measured_step()
@@ -152,7 +155,7 @@ class Measuring(Check):
         near = number <= _FIRST_STEPS or self._failing_step - 1 <= number <= self._compared_until
         if (near or number & (number - 1) == 0) and number not in self._steps:
             channels: Fields = {"losses": [], "accumulated": {}, "returned": {}, "applied": {}}
-            self._steps[number] = {"number": number, "oldest": number, **channels}
+            self._steps[number] = {"number": number, "oldest": number, "chained": False, **channels}
         return self._steps.get(number)
 
     def _is_waiting(self) -> bool:

@@ -5,6 +5,7 @@ whichever other rule of torch the script broke.
 """
 
 import dis
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,15 +15,19 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from . import internals
+from .backward import Backward, Check
+from .memory import Memory
 from .names import running_frames
 from .recorder import Recorder
 
 _LEAF_REFUSAL = "leaf Variable that requires grad is being used in an in-place"
 _VIEW_REFUSAL = "is a view and is being modified inplace"
+_MOST_LEAVES = 64
 _ABOUT_THE_LEAF = {"grad", "backward", "retain_grad", "register_hook"}
 
 
-def build_reference(recorder: Recorder, allowances: Sequence[str]) -> None:
+def build_reference(recorder: Recorder, allowances: Sequence[str]) -> list[Check]:
+    """Returns the checks that have to follow the run."""
     patches = recorder.patches
     internals.under_saved_tensor_hooks(patches, _copy)
     if "retained_graphs" in allowances:
@@ -34,10 +39,12 @@ def build_reference(recorder: Recorder, allowances: Sequence[str]) -> None:
     if "no_inference_mode" in allowances:
         patches.replace(torch.inference_mode, "__enter__", _enter_no_grad)
         patches.replace(torch.inference_mode, "__exit__", _leave_no_grad)
-    if "refused_writes" in allowances:
-        mode = _LegalWrites(recorder)
-        mode.__enter__()  # type: ignore[no-untyped-call]
-        patches.on_undo(lambda: mode.__exit__(None, None, None))  # type: ignore[no-untyped-call]
+    if "refused_writes" not in allowances:
+        return []
+    mode = _LegalWrites(recorder, "computed_inputs" in allowances)
+    mode.__enter__()  # type: ignore[no-untyped-call]
+    patches.on_undo(lambda: mode.__exit__(None, None, None))  # type: ignore[no-untyped-call]
+    return [mode]
 
 
 def differentiate_gradients(recorder: Recorder) -> None:
@@ -79,15 +86,24 @@ def _leave_no_grad(self: Any, *_: object) -> None:
     torch.set_grad_enabled(self.grad_was_enabled)
 
 
-class _LegalWrites(TorchFunctionMode):
-    """Carries out the writes that torch refuses, unless their meaning is in doubt."""
+class _LegalWrites(TorchFunctionMode, Check):
+    """Carries out the writes that torch refuses, unless their meaning is in doubt.
 
-    def __init__(self, recorder: Recorder) -> None:
+    A write to a leaf either sets its value, and is done under `no_grad`, or is a step of the
+    computation, and is done on a clone.
+    """
+
+    def __init__(self, recorder: Recorder, inputs_are_computed: bool) -> None:
         super().__init__()
         self._recorder = recorder
+        self._inputs_are_computed = inputs_are_computed
         # By the `id` of a refused tensor: itself, and the clone that replaces it for this step.
         self._stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
         recorder.timeline.on_new_step.append(self._stand_ins.clear)
+        self._differentiated: weakref.WeakSet[Memory] = weakref.WeakSet()
+        # A plain leaf that we took to be initialised, and when. A later update bears that out.
+        self._initialised: dict[Memory, int] = {}
+        self._was_updated = False
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -100,19 +116,29 @@ class _LegalWrites(TorchFunctionMode):
         try:
             result = function(*args, **kwargs)
         except RuntimeError as error:
-            if not args or not isinstance(args[0], Tensor) or "out" in kwargs:
+            on_leaf, on_view = _LEAF_REFUSAL in str(error), _VIEW_REFUSAL in str(error)
+            if not (on_leaf or on_view) or "out" in kwargs or not isinstance(args[0], Tensor):
                 raise
-            target, operands = args[0], [*args[1:], *kwargs.values()]
-            if _LEAF_REFUSAL in str(error) and self._is_update(target, operands):
-                with torch.no_grad():
-                    return function(*args, **kwargs)
-            is_own_leaf = internals.base_of(target) is None and type(target) is Tensor
-            if not (_VIEW_REFUSAL in str(error) or (_LEAF_REFUSAL in str(error) and is_own_leaf)):
+            target = args[0]
+            if on_leaf and self._is_update(target, [*args[1:], *kwargs.values()]):
+                return self._update(function, args, kwargs)
+            is_parameter = isinstance(target, torch.nn.Parameter)
+            if on_leaf and (_leaf_of(target) is not target or (is_parameter and not _rebinds())):
                 raise
             clone = target.clone()
             result = function(clone, *args[1:], **kwargs)
-            self._stand_ins[id(target)] = target, clone
+            if not is_parameter:
+                self._stand_ins[id(target)] = target, clone
         return tuple(map(_writable, result)) if type(result) is tuple else _writable(result)
+
+    def before(self, call: Backward) -> None:
+        inputs = (each for each in call.inputs if isinstance(each, Tensor))
+        self._differentiated.update(map(self._recorder.memories.of, inputs))
+
+    def finish(self, completed: bool) -> None:
+        if self._initialised and not self._any_updated():
+            message = "A leaf that the script writes to is never trained, so it is an input."
+            self._recorder.trace.notice("leaf_is_input", message)
 
     def _substituted(self, value: Any) -> Any:
         if type(value) in (list, tuple):
@@ -120,25 +146,46 @@ class _LegalWrites(TorchFunctionMode):
         return self._stand_ins[id(value)][1] if id(value) in self._stand_ins else value
 
     def _is_update(self, target: Tensor, operands: list[Any]) -> bool:
-        """It sets a leaf's value, as opposed to being a step of the computation."""
-        base = internals.base_of(target)
-        leaf = target if base is None else base
+        leaf = _leaf_of(target)
+        in_forward = self._recorder.stacks.capture(running_frames()[-1])[1] is not None
         if any(isinstance(each, Tensor) and each.requires_grad for each in operands):
-            return leaf.grad is not None and not self._in_forward()
-        if not self._in_forward():
-            return True
-        return isinstance(leaf, torch.nn.Parameter) and not _rebinds_variable()
+            return self._has_gradient(leaf) and not in_forward
+        if isinstance(leaf, torch.nn.Parameter):
+            return not (in_forward and _rebinds())
+        return not in_forward and not self._inputs_are_computed
 
-    def _in_forward(self) -> bool:
-        return self._recorder.stacks.capture(running_frames()[-1])[1] is not None
+    def _has_gradient(self, leaf: Tensor) -> bool:
+        return leaf.grad is not None or self._recorder.memories.of(leaf) in self._differentiated
+
+    def _update(self, function: Any, args: Any, kwargs: Any) -> Any:
+        leaf = _leaf_of(args[0])
+        self._was_updated = self._any_updated()
+        with torch.no_grad():
+            result = function(*args, **kwargs)
+        memory = self._recorder.memories.of(leaf)
+        if self._has_gradient(leaf):
+            self._was_updated |= memory in self._initialised
+        elif type(leaf) is Tensor and len(self._initialised) < _MOST_LEAVES:
+            self._initialised[memory] = self._recorder.timeline.tick()
+        return result
+
+    def _any_updated(self) -> bool:
+        written = (memory.writes_after(clock) for memory, clock in self._initialised.items())
+        return self._was_updated or any(written)
+
+
+def _leaf_of(tensor: Tensor) -> Tensor:
+    base = internals.base_of(tensor)
+    return tensor if base is None or tensor.is_leaf else base
 
 
 def _writable(value: Any) -> Any:
     return internals.as_ordinary_view(value) if isinstance(value, Tensor) else value
 
 
-def _rebinds_variable() -> bool:
+def _rebinds() -> bool:
     """As in `h += x`, where `h` merely started out as a parameter."""
     frame = running_frames()[-1]
-    following = (i for i in dis.get_instructions(frame.f_code) if i.offset > frame.f_lasti)
-    return next(following).opname.startswith("STORE_FAST")
+    ahead = (i.opname for i in dis.get_instructions(frame.f_code) if i.offset >= frame.f_lasti)
+    is_operator = next(ahead).startswith(("BINARY_OP", "INPLACE_"))
+    return is_operator and next(ahead).startswith("STORE_FAST")

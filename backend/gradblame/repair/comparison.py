@@ -9,7 +9,7 @@ from gradblame.diagnosis.events import MeasuredStep, Measurements, Reading, Sket
 
 TOLERANCE = 1e-4
 """The largest distance between two tensors that count as equal, as a share of the larger norm."""
-# A gradient that is zero in theory, as for a bias before a BatchNorm, is rounding noise in practice.
+# A gradient that is zero in theory, as for a bias before a BatchNorm, is only rounding noise.
 _NOISE = 1e-7
 
 
@@ -95,8 +95,8 @@ class Comparison:
         if len(ours) == len(theirs):
             pairs = zip(sorted(ours, key=_norm), sorted(theirs, key=_norm), strict=True)
             return max((self._between(a, b) for a, b in pairs), default=0)
-        totals = [_total(ours), _total(theirs)]
-        return math.inf if None in totals else self._between(*totals)
+        a, b = _total(ours), _total(theirs)
+        return self._between(a, b) if a and b else math.inf
 
     def _between(self, a: Sketch | None, b: Sketch | None, noise: float = 0) -> float:
         if a is None or b is None:

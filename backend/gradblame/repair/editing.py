@@ -89,7 +89,7 @@ class Workspace:
             raise Unsuitable
         around = [
             (node, where)
-            for node in descendants(self.module(place.file), cst.CSTNode)
+            for node in walk(self.module(place.file))
             if (where := self._positions.get(node))
             and where.start.line <= place.line <= where.end.line
         ]
@@ -146,7 +146,8 @@ class _Rewriter(cst.CSTTransformer):
         self._edit = edit
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
-        edit, node = self._edit, self._edit.replace.get(original_node, updated_node)
+        edit = self._edit
+        node: Any = edit.replace.get(original_node, updated_node)
         before = list(edit.before.get(original_node, ()))
         after = list(edit.after.get(original_node, ()))
         if original_node in edit.remove:
@@ -165,12 +166,15 @@ class _Rewriter(cst.CSTTransformer):
 
 
 def descendants(root: cst.CSTNode, kind: type[N]) -> Iterator[N]:
+    return (node for node in walk(root) if isinstance(node, kind))
+
+
+def walk(root: cst.CSTNode) -> Iterator[cst.CSTNode]:
     """Outer nodes before inner ones, in the order of the source."""
     pending = [root]
     while pending:
         node = pending.pop()
-        if isinstance(node, kind):
-            yield node
+        yield node
         if not isinstance(node, cst.BaseParenthesizableWhitespace):
             pending += reversed(node.children)
 
@@ -201,17 +205,14 @@ def called(node: cst.CSTNode | None) -> str:
 
 def variables(root: cst.CSTNode) -> set[str]:
     """Each `a` and `a.b` that it mentions."""
-    members = {each.attr for each in descendants(root, cst.Attribute)}
-    keywords = {each.keyword for each in descendants(root, cst.Arg)}
-    nodes = (
-        each for each in descendants(root, cst.BaseExpression) if each not in members | keywords
-    )
-    return {name for each in nodes if (name := dotted(each))}
+    labels: set[cst.CSTNode | None] = {each.attr for each in descendants(root, cst.Attribute)}
+    labels.update(each.keyword for each in descendants(root, cst.Arg))
+    return {name for each in walk(root) if each not in labels and (name := dotted(each))}
 
 
 def assigned(root: cst.CSTNode) -> list[str]:
     """The variables that the assignments in it bind."""
-    pending = [each.target for each in descendants(root, cst.AssignTarget)]
+    pending: list[cst.CSTNode] = [each.target for each in descendants(root, cst.AssignTarget)]
     pending += [each.target for each in descendants(root, cst.AugAssign)]
     for target in pending:
         if isinstance(target, (cst.Tuple, cst.List)):

@@ -40,14 +40,18 @@ class Search:
         self._folder = folder
         self._originals: dict[str, bytes] = {}
         self._tried: list[dict[str, bytes]] = []
-        self._over = False
+        self._found_enough = False
+        self._cannot_test = False
+        """Further patches would meet the same obstacle."""
 
     def fixes(self) -> Iterator[list[Fix]]:
         """Yields the fixes so far, best first, after each verdict."""
         found: list[Fix] = []
         start = _Candidate({}, (), tuple(self._report.findings))
         for fix in self._extend(start, self._report):
-            found = sorted([*found, fix], key=lambda each: _RANKS[each.verdict])
+            # Of two exact rivals the later is the plainer: it was not meant to change anything.
+            tried = [fix, *found] if fix.verdict == "exact" else [*found, fix]
+            found = sorted(tried, key=lambda each: _RANKS[each.verdict])
             accepted = sum(each.verdict in ("exact", "changes_training") for each in found)
             yield found[: accepted + _MOST_UNACCEPTED]
 
@@ -61,14 +65,16 @@ class Search:
             )
             if candidate.files in self._tried:
                 continue
-            if self._over or len(self._tried) >= _MOST_TRIALS:
+            if self._found_enough or self._cannot_test or len(self._tried) >= _MOST_TRIALS:
                 return
             self._tried.append(dict(candidate.files))
             try:
                 yield from self._try(candidate, finding, files)
             except OutOfTime:
-                self._over = True
+                self._cannot_test = True
                 yield self._fix(candidate, out_of_time(self._trials))
+            if proposal.has_rival and not base.proposals:
+                self._found_enough = False
 
     def _try(self, candidate: _Candidate, target: Finding, before: Files) -> Iterator[Fix]:
         project = self._project(candidate.files)
@@ -98,11 +104,9 @@ class Search:
             and any(p.only_if_exact for p in candidate.proposals)
         ):
             return
-        # Other patches would meet the same obstacle to testing, or make the same intended change.
         is_meant = bool(effect) or any(f.kind == "graph_cut" for f in candidate.findings)
-        self._over = verdict in ("exact", "untested") or (
-            verdict == "changes_training" and is_meant
-        )
+        self._found_enough = verdict == "exact" or (verdict == "changes_training" and is_meant)
+        self._cannot_test = verdict == "untested"
         yield self._fix(candidate, verification)
 
     def _fix(self, candidate: _Candidate, verification: Verification) -> Fix:
@@ -157,7 +161,7 @@ def _is_progress(target: Finding, left: list[Finding], before: Files, after: Fil
 
 
 def _module(finding: Finding) -> str | None:
-    return finding.culprit and finding.culprit.module
+    return finding.culprit.module if finding.culprit else None
 
 
 def _lines_now(site: Site, before: Files, after: Files) -> range:

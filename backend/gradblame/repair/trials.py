@@ -109,7 +109,10 @@ class Trials:
         """`again` asks for a second execution of the same."""
         first = self._reference(plan, False)
         # A fault of another kind may have been hiding behind the known ones.
-        allowances = tuple(sorted({*plan.allowances, *Plan.of(first.report.findings).allowances}))
+        needed = {*plan.allowances, *Plan.of(first.report.findings).allowances}
+        if any(notice.code == "leaf_is_input" for notice in first.report.notices):
+            needed.add("computed_inputs")
+        allowances = tuple(sorted(needed))
         if allowances != plan.allowances:
             return self.reference(replace(plan, allowances=allowances), again=again)
         return self._reference(plan, again)

@@ -9,6 +9,13 @@ from gradblame.diagnosis.scene import listing
 from gradblame.intake.project import Project
 from gradblame.repair.comparison import TOLERANCE, Comparison, Difference, updated_leaves
 from gradblame.repair.trials import OutOfTime, Plan, Trials
+from gradblame.repair.wording import (
+    count,
+    forward_difference,
+    gradient_difference,
+    how_it_differs,
+    why_no_reference,
+)
 from gradblame.report.finding import Check, Finding, Verdict, Verification
 from gradblame.report.model import Report
 from gradblame.runner import Execution
@@ -111,7 +118,7 @@ class _Case:
         if finding.kind == "silent_mutation" and not was_there:
             harmed = f" of {listing(finding.parameters)}" if finding.parameters else ""
             return "rejected", (
-                f"It makes the error silent: a silent mutation{harmed}{place} gives wrong gradients."
+                f"It makes the error silent: a silent mutation{harmed}{place} spoils gradients."
             )
         if finding.kind in _SILENT_KINDS and finding.error is None:
             opening = "The fault is still there" if was_there else "It has another fault"
@@ -148,7 +155,7 @@ class _Case:
         ):
             return "untested", "The trial ended before its gradients could be read."
         extent = "to its end" if self._measured.completed else "and was stopped there"
-        self._note(_RUNS, True, f"It ran {_count(steps, 'step')}, {extent}.")
+        self._note(_RUNS, True, f"It ran {count(steps, 'step')}, {extent}.")
         return None
 
     def _require_compared_steps(self, execution: Execution) -> None:
@@ -179,28 +186,33 @@ class _Case:
             self._note(_LEARNS, False, listing(idle, 20))
             return "rejected", f"It starves {listing(idle, 6)}: a gradient arrives, but no update."
         learning = [leaf for leaf in self._measured.leaves if leaf.learned_in]
+        if not learning and (idle := [e.name for e in self._measured.leaves if e.is_parameter]):
+            self._note(_LEARNS, False, listing(idle, 20))
+            return "rejected", f"It starves {listing(idle, 6)}: every gradient is zero or missing."
         if not learning:
             self._note(_LEARNS, None, "No gradient was computed.")
             return "untested", "The trial computed no gradient, so there is nothing to judge."
-        self._note(_LEARNS, True, f"{_count(len(learning), 'tensor')} got a gradient.")
+        self._note(_LEARNS, True, f"{count(len(learning), 'tensor')} got a gradient.")
         return None
 
     def _check_old_graph(self) -> Decision | None:
-        """`retain_graph=True`, or a clone of the weights, can quiet the error and keep its cause."""
-        oldest = {step.number: step.oldest for step in self._measured.steps}
+        """`retain_graph=True`, or a clone of the weights, can quiet the error but not its cause."""
+        steps = {step.number: step for step in self._measured.steps}
         for finding in self._findings:
-            made_in = finding.origin and finding.origin.step
-            failed_in = finding.needed and finding.needed.step
-            if finding.cause != "earlier_graph" or not made_in or not failed_in:
+            made_in = finding.origin.step if finding.origin else None
+            failed_in = finding.needed.step if finding.needed else None
+            if finding.cause != "earlier_graph" or not made_in or failed_in not in steps:
                 continue
             # A window of a few steps is truncated backpropagation, so it has to stay there.
-            steps = range(failed_in, failed_in + (1 if finding.kind == "graph_freed" else 4))
-            attached = all(oldest.get(step, 0) <= made_in for step in steps) and failed_in in oldest
-            if attached and updated_leaves(self._measured, made_in, failed_in):
+            last = failed_in if finding.kind == "graph_freed" else self._plan.compared_until
+            if any(step.oldest > made_in for n, step in steps.items() if failed_in <= n <= last):
+                continue
+            # A graph that was built once can be shared for as long as its weights stand.
+            if steps[failed_in].chained or updated_leaves(self._measured, made_in, failed_in):
                 self._note("Earlier graphs are let go", False)
                 return "rejected", (
-                    f"It makes the error silent: backward still runs into the graph of step {made_in}, "
-                    "which is from before the weights were updated."
+                    "It makes the error silent: later backward calls still run on into the graph "
+                    f"of step {made_in}."
                 )
         return None
 
@@ -218,13 +230,13 @@ class _Case:
             return (
                 self._check_reproducible(reference)
                 or self._check_hidden_write(reference, differences)
-                or ("changes_training", effect or _how(comparison, broken))
+                or ("changes_training", effect or how_it_differs(comparison, broken))
             )
         if not has_reference or comparison.unreadable:
             why = (
                 "Some of the tensors cannot be read."
                 if comparison.unreadable
-                else _why_no_reference(reference.report)
+                else why_no_reference(reference.report)
             )
             self.checks = [
                 check for check in self.checks if check.name not in (_FORWARD, _GRADIENTS)
@@ -243,12 +255,16 @@ class _Case:
         steps = f"step{'s' * (len(comparison.steps) > 1)} {', '.join(map(str, comparison.steps))}"
         forward = next((d for d in comparison.differences if d.in_forward), None)
         backward = next((d for d in comparison.differences if d.gradients), None)
-        self._note(_FORWARD, not forward, _forward(forward) if forward else f"Compared in {steps}.")
+        self._note(
+            _FORWARD,
+            not forward,
+            forward_difference(forward) if forward else f"Compared in {steps}.",
+        )
         equal = (
-            f"{_count(len(comparison.compared), 'tensor')} in {steps}: at most "
+            f"{count(len(comparison.compared), 'tensor')} in {steps}: at most "
             f"{comparison.largest:.1g} apart, with a relative tolerance of {TOLERANCE:g}."
         )
-        self._note(_GRADIENTS, not backward, _backward(backward) if backward else equal)
+        self._note(_GRADIENTS, not backward, gradient_difference(backward) if backward else equal)
 
     def _check_reproducible(self, reference: Execution) -> Decision | None:
         """A difference means something only if the original does not differ from itself."""
@@ -287,7 +303,7 @@ class _Case:
         )
 
     def _check_constant_gradient(self) -> Decision | None:
-        """Retaining the graph of an `autograd.grad` can leave a term of the loss that trains nothing."""
+        """Retaining the graph of an `autograd.grad` can leave a term that trains nothing."""
         if not any(_freed_by_autograd_grad(finding) for finding in self._findings):
             return None
         other = self._trials.second_order(self._candidate, self._plan)
@@ -301,8 +317,9 @@ class _Case:
         if not differences:
             return None
         return "rejected", (
-            "It makes the error silent: the result of `autograd.grad` enters the loss as a constant, "
-            "so that term trains nothing. Pass `create_graph=True`, or detach the result if that is meant."
+            "It makes the error silent: the result of `autograd.grad` enters the loss as a "
+            "constant, so that term trains nothing. Pass `create_graph=True`, or detach the result "
+            "if that is what you mean."
         )
 
     def _note_output(self, reference: Execution) -> None:
@@ -335,54 +352,3 @@ def _uses_of_data(report: Report) -> int:
 def _freed_by_autograd_grad(finding: Finding) -> bool:
     stack = finding.culprit.stack if finding.culprit and finding.kind == "graph_freed" else []
     return any(frame.library == "torch" and frame.function == "grad" for frame in stack)
-
-
-def _how(comparison: Comparison, broken: list[Finding]) -> str:
-    if broken and broken[0].kind == "graph_cut":
-        names = listing(broken[0].parameters) or "the parameters"
-        return f"Gradients now reach {names}, which got none before."
-    if broken:
-        return "The gradients are finite where the original's were not."
-    first = comparison.differences[0]
-    ours, theirs = (
-        next((step.oldest for step in measured.steps if step.number == first.step), 0)
-        for measured in (comparison.reference, comparison.candidate)
-    )
-    if 0 < ours < theirs:
-        same_loss = first.loss <= TOLERANCE
-        return (
-            "Gradients no longer flow into earlier steps."
-            if same_loss
-            else f"Nothing of an earlier step's graph is used any more. {_forward(first)}"
-        )
-    return _forward(first) if first.in_forward else _backward(first)
-
-
-def _forward(difference: Difference) -> str:
-    if difference.values:
-        amount = _amount(max(difference.values.values()))
-        return f"In step {difference.step} the values of {listing([*difference.values])} differ{amount}."
-    if math.isinf(difference.loss):
-        return f"In step {difference.step} other losses are backpropagated."
-    return f"In step {difference.step} the loss differs{_amount(difference.loss)}."
-
-
-def _backward(difference: Difference) -> str:
-    amount = _amount(max(difference.gradients.values()))
-    return f"In step {difference.step} the gradients of {listing([*difference.gradients])} differ{amount}."
-
-
-def _amount(share: float) -> str:
-    percent = f"{share * 100:.0f}" if share >= 0.1 else f"{share * 100:.2g}"
-    return f" by up to {percent}%" if math.isfinite(share) else ""
-
-
-def _why_no_reference(report: Report) -> str:
-    said = (
-        report.findings[0].summary if report.findings else report.problem and report.problem.message
-    )
-    return f"The original does not get past the failure with its saved tensors preserved. {said or ''}".strip()
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

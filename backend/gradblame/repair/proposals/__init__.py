@@ -28,7 +28,7 @@ _BY_KIND: dict[str, list[Rule]] = {
     "graph_freed": [graphs.keep_shared_graph],
     "leaf_modified": [writes.leaf_write],
     "view_modified": [*_OUT_OF_PLACE, writes.clone_before_write, writes.clone_view],
-    "nan_gradient": [numerics.keep_off_the_pole],
+    "nan_gradient": [numerics.keep_off_the_pole, numerics.pad_denominator],
     "graph_cut": [cuts.keep_graph, cuts.stack_the_list, cuts.record_block, cuts.non_reentrant],
     "inference_tensor": [graphs.no_grad_for_inference_mode],
     "checkpoint_mismatch": [graphs.without_checkpoint],

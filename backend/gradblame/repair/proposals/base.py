@@ -20,6 +20,8 @@ class Proposal:
     """How it changes training, if it is meant to."""
     only_if_exact: bool = False
     """Any difference would be an accident, not a choice worth offering."""
+    has_rival: bool = False
+    """The next proposal is another reading of what the author meant, so try that one too."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import libcst as cst
 
@@ -49,7 +50,8 @@ def compute_each_step(context: Context) -> Iterator[Proposal]:
     edit = Edit(remove=[] if used_elsewhere else [statement], before={first: [bare(statement)]})
     subject = f"`{assigned(statement)[0]}`"
     effect = f"Each step now computes {subject} from that step's weights."
-    yield from _with_graph_freed(context, f"Compute {subject} inside the loop", edit, effect)
+    for proposal in _with_graph_freed(context, f"Compute {subject} inside the loop", edit, effect):
+        yield replace(proposal, has_rival=True)
 
 
 def _outside_the_loop(context: Context) -> tuple[Statement, cst.For | cst.While]:
@@ -58,11 +60,12 @@ def _outside_the_loop(context: Context) -> tuple[Statement, cst.For | cst.While]
     statement = code.statement(code.node(context.finding.carrier))
     for call in context.calls(context.finding.needed):
         loops = [each for each in code.ancestors(call) if isinstance(each, _LOOPS)]
-        if loops and code.scope(loops[0]) is code.scope(statement):
-            if loops[0] not in code.ancestors(statement):
-                return statement, loops[0]
-        if loops:
-            break
+        if not loops:
+            continue
+        same_scope = code.scope(loops[0]) is code.scope(statement)
+        if same_scope and loops[0] not in code.ancestors(statement):
+            return statement, loops[0]
+        break
     raise Unsuitable
 
 
@@ -94,9 +97,9 @@ def _initial_sum(context: Context, name: str) -> str | None:
     """The zero that the variable starts from. A state that starts from zeros has more elements."""
     zero = r"0\.?0*|torch\.tensor\(0\.?0*(,.*)?\)|torch\.zeros\((1|\(\)|\[\])(,\s*\w+=.*)?\)"
     for node in context.code.everywhere(cst.Assign, last_name(name)):
-        if last_name(name) in map(last_name, assigned(node)):
-            if re.fullmatch(zero, text(node.value)):
-                return text(node.value)
+        is_ours = last_name(name) in map(last_name, assigned(node))
+        if is_ours and re.fullmatch(zero, text(node.value)):
+            return text(node.value)
     return None
 
 
@@ -122,7 +125,7 @@ def clear(context: Context) -> Iterator[Proposal]:
 
 
 def _feeding(statements: list[Statement]) -> set[str]:
-    """The variables that the last statement's value is computed from, and that outlive the block."""
+    """The variables from outside the block that its last statement depends on."""
     wanted = variables(statements[-1])
     for statement in reversed(statements[:-1]):
         added_to = (
@@ -172,7 +175,7 @@ def _likeliest_forms(context: Context, name: str) -> list[str]:
 
 
 def _carrier_at_backward(context: Context) -> tuple[str, Statement]:
-    """The statement that leads to backward in a scope that can reach the carrier, and its name there."""
+    """The carrier's name in a scope that reaches it, and the statement there with backward."""
     code, name = context.code, context.finding.carrier_name
     if name is None or "…" in name:
         raise Unsuitable

@@ -20,7 +20,8 @@ _MODES = ("no_grad", "inference_mode")
 
 def keep_graph(context: Context) -> Iterator[Proposal]:
     node = context.code.node(context.finding.culprit)
-    if (new := _connected(node)) is None:
+    calls_around = map(called, context.code.ancestors(node))
+    if (new := _connected(node)) is None or "numpy" in calls_around:
         return
     edit = Edit({node: new})
     # As in `torch.tensor([a.item(), b.item()])`, where the numbers are wrapped again.
@@ -71,15 +72,16 @@ def record_block(context: Context) -> Iterator[Proposal]:
     for node in code.ancestors(code.node(context.finding.culprit)):
         if isinstance(node, cst.Decorator) and _is_mode(node.decorator):
             yield Proposal(f"Remove {quoted(node)}", Edit(remove=[node]))
-        elif isinstance(node, cst.With) and len(node.items) == 1 and _is_mode(node.items[0].item):
-            if isinstance(node.body, cst.IndentedBlock):
+        elif isinstance(node, cst.With) and isinstance(node.body, cst.IndentedBlock):
+            mode, *others = (each.item for each in node.items)
+            if _is_mode(mode) and not others:
                 first, *rest = node.body.body
                 assert isinstance(first, (cst.SimpleStatementLine, cst.BaseCompoundStatement))
                 first = first.with_changes(
                     leading_lines=[*node.leading_lines, *first.leading_lines]
                 )
                 edit = Edit(remove=[node], after={node: [first, *rest]})  # type: ignore[list-item]
-                yield Proposal(f"Take this block out from under {quoted(node.items[0].item)}", edit)
+                yield Proposal(f"Take this block out from under {quoted(mode)}", edit)
 
 
 def _is_mode(node: cst.BaseExpression) -> bool:

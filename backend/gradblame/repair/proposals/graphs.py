@@ -8,7 +8,6 @@ from gradblame.diagnosis.code import last_name
 from gradblame.repair.editing import (
     Edit,
     called,
-    descendants,
     dotted,
     method,
     quoted,
@@ -36,6 +35,7 @@ def keep_shared_graph(context: Context) -> Iterator[Proposal]:
             "Pass `create_graph=True` to `autograd.grad`",
             Edit({call: with_keyword(call, "create_graph", "True")}),
             effect="The terms that are computed from `autograd.grad` now train the model too.",
+            has_rival=True,
         )
     if called(call) in ("grad", "backward"):
         title = f"Keep the graph in the first call only, at {context.place(finding.culprit)}"
@@ -86,7 +86,7 @@ def _detaching(values: list[cst.BaseExpression]) -> Edit:
 
 def _stored(statement: cst.CSTNode, holder: str) -> list[cst.BaseExpression]:
     """The values that the statement adds to what it keeps."""
-    small = next(descendants(statement, cst.BaseSmallStatement), None)
+    small = statement.body[0] if isinstance(statement, cst.SimpleStatementLine) else None
     pending: list[cst.BaseExpression] = []
     if isinstance(small, (cst.Assign, cst.AugAssign)):
         pending = [small.value]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from gradblame.repair.editing import Edit, called, dotted, method, quoted
+from gradblame.repair.editing import Edit, called, dotted, method, parenthesized, quoted, variables
 from gradblame.repair.proposals.base import Context, Proposal
 
 _POLE_AT_ZERO = ("sqrt", "rsqrt", "log", "log2", "log10", "pow")
@@ -23,9 +23,7 @@ def keep_off_the_pole(context: Context) -> Iterator[Proposal]:
         return
     if op in _POLE_AT_ZERO:
         new = method(operand, "clamp_min", _NEAR_ZERO)
-        effect = (
-            f"Inputs of `{op}` below {_NEAR_ZERO} now count as {_NEAR_ZERO}, and get no gradient."
-        )
+        effect = f"Inputs of `{op}` below {_NEAR_ZERO} are now clamped, and get no gradient."
     elif op in _POLES_AT_ONE:
         new = method(operand, "clamp", "-1 + 1e-6", _NEAR_ONE)
         effect = f"Inputs of `{op}` within 1e-6 of 1 or -1 are now clamped, and get no gradient."
@@ -34,8 +32,21 @@ def keep_off_the_pole(context: Context) -> Iterator[Proposal]:
     yield Proposal(f"Clamp {quoted(operand)} before `{op}`", Edit({operand: new}), effect)
 
 
+def pad_denominator(context: Context) -> Iterator[Proposal]:
+    finding = context.finding
+    node = context.code.node(finding.culprit)
+    is_division = finding.node is not None and finding.node.name.startswith("Div")
+    if is_division and isinstance(node, cst.BinaryOperation) and variables(node.right):
+        padded = parenthesized(cst.BinaryOperation(node.right, cst.Add(), cst.Float("1e-8")))
+        yield Proposal(
+            f"Add 1e-8 to {quoted(node.right)}",
+            Edit({node.right: padded}),
+            "The denominator is now larger by 1e-8, so that it is not zero.",
+        )
+
+
 def _input(node: cst.CSTNode, op: str) -> cst.BaseExpression | None:
-    """Only if the user's own expression is that op. Inside a library, there is no input to clamp."""
+    """Only if the user's own expression is that op: inside a library there is none to clamp."""
     if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Power):
         return node.left if op in ("pow", "sqrt") and _is_root(node.right) else None
     if not isinstance(node, cst.Call) or called(node).replace("arc", "a") != op:

@@ -43,19 +43,20 @@ def write_after_backward(context: Context) -> Iterator[Proposal]:
     call = context.code.node(finding.needed)
     later = (owner for each in block[backward + 1 :] for owner in _owners(each, "step"))
     optimizer = next(later, None)
-    if is_step and optimizer and isinstance(call, cst.Call) and called(call) == "backward":
-        if not keyword(call, "inputs"):
-            inputs = f'[p for group in {optimizer}.param_groups for p in group["params"]]'
-            limited = Edit(
-                {call: with_keyword(call, "inputs", inputs)}, moved.remove, after=moved.after
-            )
-            title += f", and limit that call to the parameters of `{optimizer}`"
-            yield Proposal(title, limited, only_if_exact=True)
+    if is_step and optimizer and isinstance(call, cst.Call) and _is_unlimited_backward(call):
+        inputs = f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+        limited = Edit(
+            {call: with_keyword(call, "inputs", inputs)}, moved.remove, after=moved.after
+        )
+        title += f", and limit that call to the parameters of `{optimizer}`"
+        yield Proposal(title, limited, only_if_exact=True)
 
 
 def forward_after_write(context: Context) -> Iterator[Proposal]:
     finding = context.finding
     block, forward, write = _in_one_block(context, finding.origin, finding.culprit)
+    if _in_one_block(context, finding.culprit, finding.needed)[0] != block:
+        return  # the write is a part of the forward pass
     # The forward pass, and what is computed from it on the way to the write.
     chain, names = [block[forward]], set(assigned(block[forward]))
     for statement in block[forward + 1 : write]:
@@ -82,6 +83,10 @@ def forward_after_write(context: Context) -> Iterator[Proposal]:
         edit,
         effect=f"The gradient of {subject} is now taken at the updated weights.",
     )
+
+
+def _is_unlimited_backward(call: cst.Call) -> bool:
+    return called(call) == "backward" and not keyword(call, "inputs")
 
 
 def _described(statement: Statement) -> str:

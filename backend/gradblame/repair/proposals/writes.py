@@ -61,8 +61,7 @@ def _augmented_out_of_place(node: cst.AugAssign) -> cst.Assign:
     with contextlib.suppress(cst.ParserSyntaxError):
         whole = cst.parse_expression(f"x {symbol} {text(right)}")
         if isinstance(whole, cst.BinaryOperation) and isinstance(whole.left, cst.Name):
-            if type(whole.operator) is type(operator):
-                return assignment(target, cst.BinaryOperation(target, operator, right))
+            return assignment(target, cst.BinaryOperation(target, operator, right))
     return assignment(target, cst.BinaryOperation(target, operator, parenthesized(right)))
 
 
@@ -138,7 +137,7 @@ def inplace_flag(context: Context) -> Iterator[Proposal]:
         yield Proposal(title, Edit({call: changes[call]}))
     if len(ranked) > 1:
         title = f"Build every {quoted(ranked[0].func)} without `inplace=True`"
-        yield Proposal(title, Edit({**changes}))
+        yield Proposal(title, Edit({call: changes[call] for call in ranked}))
 
 
 def _unflagged(call: cst.Call) -> cst.Call | None:
@@ -216,7 +215,8 @@ def clone_view(context: Context) -> Iterator[Proposal]:
 def _clone_result(context: Context, node: cst.CSTNode) -> Iterator[Proposal]:
     parent = context.code.parent(node)
     unpacked = isinstance(parent, cst.Assign) and isinstance(parent.targets[0].target, cst.Tuple)
-    if isinstance(node, cst.BaseExpression) and not isinstance(parent, cst.Expr) and not unpacked:
+    several = unpacked or called(node).endswith(("split", "chunk", "unbind"))
+    if isinstance(node, cst.BaseExpression) and not isinstance(parent, cst.Expr) and not several:
         yield Proposal(f"Clone the result of {quoted(node)}", Edit({node: method(node, "clone")}))
 
 
@@ -242,7 +242,8 @@ def _likeliest_operands(context: Context, node: cst.CSTNode) -> list[cst.BaseExp
         return any(last_name(variable) in names for variable in variables(operand))
 
     operands = [each for each in _operands(node) if variables(each) - _CONSTANTS]
-    if finding.parameters:
+    calls_module = any(f.function == "_call_impl" for f in library_frames(finding.origin))
+    if finding.parameters and calls_module:  # whose own parameter is not among its arguments
         return [operand for operand in operands if is_named(operand)]
     # A view or the variable itself can be the saved tensor; the result of arithmetic cannot.
     return sorted(
@@ -261,9 +262,9 @@ def _operands(node: cst.CSTNode) -> list[cst.BaseExpression]:
         arg.value for arg in sorted(node.args, key=lambda arg: bool(arg.keyword)) if not arg.star
     ]
     owner = node.func.value if isinstance(node.func, cst.Attribute) else None
-    if owner and called(node) != "apply" and dotted(owner) != "self":
-        if root(dotted(owner) or "") not in _NAMESPACES:
-            values.insert(0, owner)
+    is_namespace = dotted(owner) == "self" or root(dotted(owner) or "") in _NAMESPACES
+    if owner and called(node) != "apply" and not is_namespace:
+        values.insert(0, owner)
     groups = (v.elements if isinstance(v, (cst.Tuple, cst.List)) else None for v in values)
     return [
         each
@@ -275,9 +276,9 @@ def _operands(node: cst.CSTNode) -> list[cst.BaseExpression]:
 def _copy_of(context: Context, call: cst.CSTNode, operand: cst.BaseExpression) -> cst.Call:
     """A Keras variable has no `clone`."""
     in_keras = any(frame.library == "keras" for frame in library_frames(context.finding.origin))
-    if in_keras and isinstance(call, cst.Call) and isinstance(call.func, cst.Attribute):
-        if last_name(dotted(call.func.value) or "") == "ops":
-            return cst.Call(call.func.with_changes(attr=cst.Name("copy")), [cst.Arg(operand)])
+    function = call.func if isinstance(call, cst.Call) and in_keras else None
+    if isinstance(function, cst.Attribute) and last_name(text(function.value)) == "ops":
+        return cst.Call(function.with_changes(attr=cst.Name("copy")), [cst.Arg(operand)])
     return method(operand, "clone")
 
 
@@ -286,10 +287,11 @@ def leaf_write(context: Context) -> Iterator[Proposal]:
     culprit = context.finding.culprit
     node = context.code.node(culprit)
     reads_gradient = any(each.attr.value == "grad" for each in descendants(node, cst.Attribute))
+    in_forward = culprit and any(frame.function == "_call_impl" for frame in culprit.stack)
     rules = [_under_no_grad, out_of_place, inplace_flag, clone_before_write]
     if reads_gradient:
         rules = rules[:1]
-    elif culprit and culprit.module and not isinstance(context.code.parent(node), cst.Expr):
+    elif in_forward and not isinstance(context.code.parent(node), cst.Expr):
         rules = [*rules[1:], rules[0]]
     for rule in rules:
         with contextlib.suppress(Unsuitable):

@@ -1,0 +1,73 @@
+"""The fixes for the scripts with known answers, and the verdicts on their known repairs."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from gradblame.intake.project import Project
+from gradblame.pipeline import compare
+from gradblame.run import Observer, Request
+from tests.forking import CASES, executor, run_folder, run_plain
+
+NEEDS_JUDGEMENT = {"cut_argmax_dice", "silent_tbptt_alias_optimizer", "tbptt_overlapping_windows"}
+CHANGES_TRAINING = {
+    *("carried_hidden_state", "freed_accumulated_loss", "freed_lstm_state"),
+    *("loss_list_never_cleared", "freed_by_autograd_grad"),
+    *("cut_item_temperature", "cut_no_grad_unused_input", "cut_reentrant_checkpoint"),
+    *("nan_acos_boundary", "nan_sqrt_pairwise", "nan_where_log"),
+}
+
+
+def cases_with(answer):
+    """Those that need only torch, as Keras takes seconds to load in each execution."""
+    folders = sorted(path.parent for path in CASES.glob(f"*/{answer}"))
+    return [f.name for f in folders if not json.loads((f / "expected.json").read_text())["needs"]]
+
+
+def verdict_on(name, answer, tmp_path):
+    copy = shutil.copytree(CASES / name, tmp_path / name)
+    before, after = (Request(Project(entry="script.py"), folder=f) for f in (copy, copy / answer))
+    return compare(before, after, executor(), Observer())
+
+
+@pytest.mark.parametrize("name", sorted({*cases_with("fixed")} - NEEDS_JUDGEMENT))
+def test_the_best_fix_applies_and_runs_without_the_probe(name, tmp_path):
+    best = run_folder(CASES / name, fix=True).findings[0].fixes[0]
+    assert best.verdict == ("changes_training" if name in CHANGES_TRAINING else "exact")
+    assert not any(".data" in line for line in best.patch.splitlines() if line.startswith("+"))
+
+    copy = shutil.copytree(CASES / name, tmp_path / "copy")
+    subprocess.run(["git", "apply"], input=best.patch.encode(), cwd=copy, check=True)
+    script = str(copy / "script.py")
+    starter = f"import runpy, sys; sys.path.insert(0, {str(copy)!r}); "
+    status, _, errors = run_plain(f"{starter}runpy.run_path({script!r}, run_name='__main__')")
+    assert status == 0, errors
+
+
+@pytest.mark.parametrize("name", sorted(NEEDS_JUDGEMENT))
+def test_a_fault_with_no_mechanical_repair_gets_advice_and_says_so(name):
+    finding = run_folder(CASES / name, fix=True).findings[0]
+    assert {fix.verdict for fix in finding.fixes} <= {"rejected"}
+    assert len(finding.advice) > 1
+    assert "no patch" in finding.advice[-1]
+
+
+@pytest.mark.parametrize("name", cases_with("tempting"))
+def test_a_tempting_repair_is_rejected(name, tmp_path):
+    assert verdict_on(name, "tempting", tmp_path).verdict == "rejected"
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        *((name, "changes_training") for name in sorted(NEEDS_JUDGEMENT)),
+        ("gan_step_order", "changes_training"),
+        ("silent_fused_optimizer", "exact"),
+        ("freed_output_buffer", "exact"),
+        ("multifile_detach_preview", "exact"),
+    ],
+)
+def test_a_repair_unlike_our_own_is_accepted(name, verdict, tmp_path):
+    assert verdict_on(name, "fixed", tmp_path).verdict == verdict

@@ -1,0 +1,135 @@
+"""The patch that each cause gets, in scripts unlike the cases."""
+
+import pytest
+
+from tests.repair.scripts import HEAD, added_lines, fixes_for, training
+
+EXACT = {
+    "right side stays one operand": (
+        training("h = a(x).exp()\nif step > 2: h -= 1 - x\nloss = b(h).mean()"),
+        ["if step > 2: h = h - (1 - x)"],
+    ),
+    "chain of in-place ops": (
+        training("h = a(x).tanh()\nh.mul_(2).add_(1)  # rescale\nloss = b(h).mean()"),
+        ["h = h.mul(2).add_(1)  # rescale"],
+    ),
+    "one slice times another": (
+        training("h = a(x)\nh[:, 0] *= h[:, 1]\nloss = b(h).mean()"),
+        ["h[:, 0] *= h[:, 1].clone()"],
+    ),
+    "only the module at fault": (
+        training(
+            "loss = b(m(a(x))).mean()",
+            "m = nn.Sequential(\n    nn.ELU(),\n    nn.ReLU(True),\n    nn.Sigmoid(),\n"
+            "    nn.ReLU(True),  # this\n)",
+        ),
+        ["nn.ReLU(),  # this"],
+    ),
+    "write into a split": (
+        training("p, q = a(x).split(2, 1)\np[0] = 0\nloss = b(torch.cat([p, q], 1)).mean()"),
+        ["p = p.clone()"],
+    ),
+    "sum that starts as a leaf": (
+        training("loss = torch.zeros(1, requires_grad=True)\nloss += b(a(x)).sum()"),
+        ["loss = loss + b(a(x)).sum()"],
+    ),
+    "initialised leaf": (
+        training(
+            "loss = b(a(x) * w).mean()",
+            "w = torch.ones(4, requires_grad=True)\nw *= 0.1\nopt.add_param_group({'params': [w]})",
+        ),
+        ["with torch.no_grad():", "w *= 0.1"],
+    ),
+    "update where torch is not imported": (
+        "'''Doc.'''\nfrom torch import nn, randn\nm = nn.Linear(4, 1)\nfor i in range(4):\n"
+        "    m(randn(3, 4)).sum().backward()\n    m.bias -= 0.1 * m.bias.grad\n",
+        ["import torch", "with torch.no_grad():", "m.bias -= 0.1 * m.bias.grad"],
+    ),
+    "faults of two kinds": (
+        f"{HEAD}w = torch.randn(4, requires_grad=True)\nfor i in range(4):\n"
+        "    h = (x @ w).sigmoid()\n    h *= 2\n    h.sum().backward()\n    w -= 0.1 * w.grad\n",
+        ["h = h * 2", "with torch.no_grad():", "w -= 0.1 * w.grad"],
+    ),
+    "gradient that is only logged": (
+        training("loss = b(a(x).tanh()).mean()\nprint(torch.autograd.grad(loss, a.bias))"),
+        ["print(torch.autograd.grad(loss, a.bias, retain_graph=True))"],
+    ),
+    "running total": (
+        training("loss = b(a(x)).mean()\ntotal = total + loss", "total = 0"),
+        ["total = total + loss.detach()"],
+    ),
+    "beside torch.func": (
+        training(
+            "j = torch.func.grad(lambda v: v.pow(2).sum())(x)\nh = a(j).tanh()\nh += 1\n"
+            "loss = b(h).mean()"
+        ),
+        ["h = h + 1"],
+    ),
+    "tensor kept on a context": (
+        training(
+            "h = a(x)\ns = Square.apply(h)\nh += 1\nloss = b(s + h).mean()",
+            """
+            class Square(torch.autograd.Function):
+                @staticmethod
+                def forward(ctx, v):
+                    ctx.v = v
+                    return v * v
+                @staticmethod
+                def backward(ctx, g):
+                    return 2 * g * ctx.v
+            """,
+        ),
+        ["h = h + 1"],
+    ),
+}
+
+CHANGES_TRAINING = {
+    "two states": (
+        training(
+            "h, c = cell(a(x), (h, c))\nloss = b(h).mean()",
+            "cell = nn.LSTMCell(4, 4)\nh, c = torch.zeros(8, 4), torch.zeros(8, 4)",
+        ),
+        ["h, c = h.detach(), c.detach()"],
+    ),
+    "state passed through a function": (
+        f"{HEAD}def train(h):\n    h = a(x + h).tanh()\n    b(h).sum().backward()\n    opt.step()\n"
+        "    return h\nstate = torch.zeros(8, 4)\nfor i in range(6):\n    state = train(state)\n",
+        ["state = state.detach()"],
+    ),
+    "lists filled side by side": (
+        training(
+            "terms.append(b(a(x)).mean())\nweights.append(step)\n"
+            "loss = sum(t * w for t, w in zip(terms, weights))",
+            "terms, weights = [], []",
+        ),
+        ["terms.clear()", "weights.clear()"],
+    ),
+    "computed once": (
+        training("loss = b(h).mean()", "h = a(x).tanh()"),
+        ["h = a(x).tanh()"],
+    ),
+    "target computed once": (
+        training("loss = ((b(a(x)) - old).exp() * y).mean()", "old = b(a(x))"),
+        ["old = old.detach()"],
+    ),
+    "losses wrapped in a new tensor": (
+        training("h = a(x)\nloss = torch.tensor([b(h).mean(), h.mean()]).sum()"),
+        ["loss = torch.stack([b(h).mean(), h.mean()]).sum()"],
+    ),
+    "decorated forward pass": (
+        training("loss = b(encode(x)).mean()", "@torch.no_grad()\ndef encode(v):\n    return a(v)"),
+        [],
+    ),
+    "division by zero": (
+        training("z = a(x) * 0\nloss = b(a(x)).mean() + (z / z.norm()).sum()", steps=1),
+        ["loss = b(a(x)).mean() + (z / (z.norm() + 1e-8)).sum()"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", [*EXACT, *CHANGES_TRAINING])
+def test_the_best_fix(name):
+    script, added = {**EXACT, **CHANGES_TRAINING}[name]
+    best = fixes_for(script)[0]
+    assert best.verdict == ("exact" if name in EXACT else "changes_training"), best
+    assert added_lines(best) == added

@@ -1,0 +1,210 @@
+"""What each verdict is given for, and above all what `exact` is not."""
+
+import pytest
+
+from gradblame.pipeline import investigate
+from gradblame.repair import trials
+from gradblame.run import Observer, Request
+from tests.forking import CASES, executor, project_of, run_source
+from tests.repair.scripts import HEAD, MENDED, OVERWRITTEN, fixes_for, training, verdict_on
+
+MEND = "h += 1", "h = h + 1"
+RETAIN = "backward()", "backward(retain_graph=True)"
+
+
+def case(name):
+    return (CASES / name / "script.py").read_text()
+
+
+def test_an_out_of_place_edit_is_exact_and_lists_its_checks():
+    verification = verdict_on(OVERWRITTEN, *MEND)
+    assert verification.verdict == "exact"
+    checks = {check.name: check for check in verification.checks}
+    assert all(check.passed for check in checks.values())
+    assert checks["Runs past the failure"].detail == "It ran 8 steps, to its end."
+    assert "4 tensors in steps 1, 2, 3, 4, 8" in checks["Same gradients"].detail
+    assert "tolerance of 0.0001" in checks["Same gradients"].detail
+
+
+def test_renamed_variables_do_not_matter():
+    renames = "a, b =", "first, b =", "a.param", "first.param", "a(x)", "first(x)"
+    assert verdict_on(OVERWRITTEN, *MEND, *renames).verdict == "exact"
+
+
+def test_summing_two_losses_equals_two_backward_calls():
+    script = training("h = a(x).tanh()\nloss, other = b(h).mean(), h.pow(2).mean()")
+    script = script.replace("loss.backward()", "loss.backward(); other.backward()")
+    edit = "loss.backward(); other.backward()", "(loss + other).backward()"
+    assert verdict_on(script, *edit).verdict == "exact"
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        (("h += 1", "h = h + 1.01"), "In step 1 the loss differs"),
+        (("h += 1", "h = h * 0.5 + h.detach() * 0.5 + 1"), "gradients of `a.weight` and `a.bias`"),
+        ((*MEND, "lr=0.1", "lr=0.11"), "In step 2 the values of"),
+        (("h += 1", "h = h + (1 if step < 6 else 2)"), "In step 8"),
+    ],
+    ids=["loss", "gradient only", "update only", "long after the failure"],
+)
+def test_any_other_mathematics_changes_training(edit, said):
+    verification = verdict_on(OVERWRITTEN, *edit)
+    assert verification.verdict == "changes_training"
+    assert said in verification.reason
+
+
+def test_one_wrong_element_in_a_large_gradient_is_seen():
+    setup = "w = nn.Parameter(torch.zeros(300, 70))\nopt.add_param_group({'params': [w]})"
+    script = training("h = w.exp()\nh += 1\nloss = h.sum()", setup, steps=1)
+    hook = "h = h + 1; h.register_hook(lambda g: g * (torch.arange(21000) != 12345).view(300, 70))"
+    assert verdict_on(script, "h += 1", hook).verdict == "changes_training"
+
+
+def test_detaching_the_state_stops_gradients_at_the_step():
+    edit = "x, self.state)", "x, tuple(s.detach() for s in self.state))"
+    verification = verdict_on(case("freed_lstm_state"), *edit)
+    assert verification.verdict == "changes_training"
+    assert verification.reason == "Gradients no longer flow into earlier steps."
+
+
+def test_detaching_an_lstms_output_is_rejected_because_it_stops_learning():
+    verification = verdict_on(case("freed_lstm_state"), "head(out)", "head(out.detach())")
+    assert verification.verdict == "rejected"
+    assert "It starves" in verification.reason
+    assert "`model.lstm.weight_hh_l0`" in verification.reason
+
+
+def test_optimizing_data_aliases_is_rejected_as_a_silent_mutation():
+    aliased = case("silent_tbptt_alias_optimizer")
+    original = aliased.replace("[p.data for p in", "[p for p in")
+    verification = verdict_on(original, "[p for p in", "[p.data for p in")
+    assert verification.verdict == "rejected"
+    assert "It makes the error silent: a silent mutation of `cell.weight`" in verification.reason
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        (("h += 1", "h += 1.0"), "It still fails, with `saved_tensor_modified` at script.py:9."),
+        (("h += 1", "h = h + one"), "It fails. NameError"),
+        (("h += 1", "h = h +"), "It fails."),
+        (("h += 1", "h = h.detach() * 1 + 0 * h + 1"), "It starves `a.weight` and `a.bias`"),
+        ((*MEND, "opt.step()", "pass"), "a gradient arrives, but no update"),
+        ((*MEND, "*a.parameters(), ", ""), "It starves `a.weight` and `a.bias`"),
+        (("loss.backward()", "pass"), "It starves"),
+        (("h += 1", "h = h + 1\n    if step == 6: h.exp_().mul_(2)"), "It still fails"),
+    ],
+    ids=["same", "error", "syntax", "zero", "no step", "not held", "no backward", "later"],
+)
+def test_a_harmful_edit_is_rejected(edit, said):
+    verification = verdict_on(OVERWRITTEN, *edit)
+    assert verification.verdict == "rejected"
+    assert said in verification.reason
+
+
+def test_a_parameter_that_learns_only_before_the_failure_is_starved():
+    script = training("loss = b(h).mean()\nh = h * 1", "h = a(x).tanh()")
+    verification = verdict_on(script, "h = h * 1", "h = h.detach()")
+    assert verification.verdict == "rejected"
+    assert "`a.weight` and `a.bias`: no gradient arrives from step 2 on" in verification.reason
+
+
+def test_retaining_a_graph_that_grows_with_every_step_is_rejected():
+    script = f"{HEAD}loss = 0\nfor row in x:\n    loss = loss + b(a(row))\n    loss.backward()\n"
+    verification = verdict_on(script, *RETAIN)
+    assert verification.verdict == "rejected"
+    assert "still run on into the graph of step 1" in verification.reason
+
+
+def test_retaining_a_graph_that_is_shared_until_the_update_is_exact():
+    script = f"{HEAD}h = a(x).tanh()\nfor i in range(4):\n    b(h[i]).backward()\nopt.step()\n"
+    assert verdict_on(script, *RETAIN).verdict == "exact"
+
+
+def test_retaining_the_graph_of_a_gradient_in_the_loss_is_rejected():
+    edit = "ones_like(energy))", "ones_like(energy), retain_graph=True)"
+    verification = verdict_on(case("freed_by_autograd_grad"), *edit)
+    assert verification.verdict == "rejected"
+    assert "enters the loss as a constant" in verification.reason
+
+
+def test_hiding_the_scaling_of_an_input_from_autograd_is_not_exact():
+    script = f"{HEAD}x.requires_grad_()\nx /= 4\nb(a(x).tanh()).sum().backward()\n"
+    verification = verdict_on(script, "x /= 4", "with torch.no_grad(): x /= 4")
+    assert verification.verdict == "changes_training"
+
+
+def test_a_script_that_is_not_reproducible_is_untested():
+    script = OVERWRITTEN.replace(
+        "for step", "import os\nx += hash(os.urandom(8)) / 2**63\nfor step"
+    )
+    (fix,) = fixes_for(script)
+    assert fix.verdict == "untested"
+    assert "not reproducible" in fix.reason
+
+
+def test_without_a_reference_nothing_is_exact():
+    forward = "with ThreadPoolExecutor() as pool:\n    h = pool.submit(torch.tanh, a(x)).result()"
+    setup = "from concurrent.futures import ThreadPoolExecutor"
+    (fix,) = fixes_for(training(f"{forward}\nh += 1\nloss = b(h).mean()", setup))
+    assert fix.verdict == "untested"
+    assert "no reference" in fix.reason
+
+
+def test_an_edit_that_ends_before_the_failure_is_not_accepted():
+    script = OVERWRITTEN.replace("h += 1", "if step == 6: h += 1")
+    verification = verdict_on(script, "range(8)", "range(5)")
+    assert verification.verdict == "untested"
+    assert "ends before step 7" in verification.reason
+
+
+def test_an_unrelated_error_further_on_leaves_a_fix_untested():
+    (fix,) = fixes_for(f"{OVERWRITTEN}print(missing)\n")
+    assert fix.verdict == "untested"
+    assert "NameError" in fix.reason
+
+
+def test_an_original_that_does_not_run_gives_no_verdict():
+    assert verdict_on(f"import absent\n{MENDED}", "import absent", "").verdict == "untested"
+
+
+def test_an_endless_run_is_stopped_past_the_failure(monkeypatch):
+    monkeypatch.setattr(trials, "OVERTIME_SECONDS", 0)
+    (fix,) = fixes_for(OVERWRITTEN.replace("range(8)", "range(10**9)"))
+    assert fix.verdict == "exact"
+    assert fix.checks[1].detail == "It ran 5 steps, and was stopped there."
+
+
+def test_a_trial_that_outlasts_the_budget_is_untested():
+    script = f"{OVERWRITTEN}    import time; time.sleep(60)\n"
+    (fix,) = run_source(script, fix=True, fix_budget=1).findings[0].fixes
+    assert fix.verdict == "untested"
+    assert "time" in fix.reason
+
+
+def test_with_no_time_left_the_patch_is_still_offered():
+    report = run_source(OVERWRITTEN, fix=True, fix_budget=0)
+    (fix,) = report.findings[0].fixes
+    assert (fix.verdict, report.totals.executions) == ("untested", 1)
+    assert "+    h = h + 1" in fix.patch
+    assert "--fix-budget" in fix.reason
+
+
+def test_the_finding_comes_first_and_each_verdict_follows():
+    request = Request(project_of(case("freed_by_autograd_grad")), fix=True)
+    reports = list(investigate(request, executor(), Observer()))
+    verdicts = [[fix.verdict for fix in report.findings[0].fixes] for report in reports]
+    assert verdicts == [[], ["changes_training"], ["changes_training", "rejected"]]
+    assert "create_graph=True" in reports[-1].findings[0].fixes[0].patch
+
+
+def test_cancelling_during_a_trial_vouches_for_nothing():
+    class Impatient(Observer):
+        def progress(self, progress):
+            if progress.phase == "fixing":
+                self.cancel.set()
+
+    *_, report = investigate(Request(project_of(OVERWRITTEN), fix=True), executor(), Impatient())
+    (fix,) = report.findings[0].fixes
+    assert (fix.verdict, report.totals.executions) == ("untested", 2)
