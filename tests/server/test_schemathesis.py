@@ -1,6 +1,7 @@
 """Requests generated from the OpenAPI schema, valid and not, never get a 5xx.
 
-Generating whole reports is slow, so that route, and more examples, take FUZZ_EXAMPLES=100.
+By default it is a short run on PostgreSQL, which refuses more values than SQLite. FUZZ_EXAMPLES=100
+asks for more examples, both databases, and whole reports, which are slow to generate.
 """
 
 import os
@@ -8,12 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.server.reports import link_token, report
 from tests.servers import Server
 
 EXAMPLES = os.environ.get("FUZZ_EXAMPLES")
+DATABASES = ["sqlite", "postgres"] if EXAMPLES else ["postgres"]
 
 
+@pytest.mark.parametrize("database_url", DATABASES, indirect=True)
 def test_schemathesis_finds_no_server_error(tmp_path, database_url):
     settings = {"database_url": database_url, "requests_per_minute": 10**6}
     with Server(tmp_path, "--no-worker", **settings) as server:
