@@ -53,6 +53,14 @@ RAISED = {
         net.load_state_dict(net.state_dict())  # culprit
         loss.backward()
     """,
+    "optimizer step, late in the run": """
+        opt = torch.optim.AdamW(net.parameters())
+        for step in range(12):
+            loss = net(x).sum()  # origin
+            if step == 9:
+                opt.step()  # culprit
+            update(loss)
+    """,
     "resize": """
         y = x * w  # origin
         x.resize_(5, 4)  # culprit

@@ -158,6 +158,31 @@ SCRIPTS = {
             return t
         run(w).sum().backward()
     """,
+    ("graph_growth", "activations kept by a hook's closure"): """
+        def recorder():
+            kept = []
+            def hook(module, inputs, output):
+                kept.append(output)  # culprit
+            return hook
+        net[1].register_forward_hook(hook := recorder())
+        for step in range(20):
+            update(net(x).pow(2).mean())
+    """,
+    ("graph_growth", "list on a class"): """
+        class Stats:
+            losses = []
+        for step in range(20):
+            update(loss := net(x).pow(2).mean())
+            Stats.losses += [loss]  # culprit
+    """,
+    ("graph_cut", "gradients set by hand"): """
+        for step in range(3):
+            loss = net[2](net[0](x).detach()).sum()  # culprit
+            slopes = torch.autograd.grad(loss, net.parameters(), allow_unused=True)
+            for parameter, slope in zip(net.parameters(), slopes):
+                parameter.grad = slope
+            opt.step()
+    """,
     ("graph_growth", "running total"): """
         total = 0
         for step in range(20):

@@ -98,6 +98,16 @@ SCRIPTS = {
             update(loss := fast(x))
             print(loss.item())
     """,
+    "compiled optimizer": """
+        import logging
+        logging.disable(logging.WARNING)  # its lines carry the time
+        opt = torch.optim.Adam(net.parameters())
+        step = torch.compile(opt.step, backend="eager")
+        for _ in range(5):
+            net(x).sum().backward()
+            step()
+        print(net[0].weight.tolist())
+    """,
     "data loader workers": """
         loader = torch.utils.data.DataLoader(x.repeat(4, 1), 4, shuffle=True, num_workers=1)
         for batch in loader:
@@ -109,7 +119,7 @@ SCRIPTS = {
             fused = [{"fused": True}] if name in ("SGD", "Adam", "Adagrad") else []
             for options in ({}, {"foreach": True}, *fused):
                 opt = getattr(torch.optim, name)(net.parameters(), lr=0.01, **options)
-                for step in range(2):
+                for step in range(5):
                     update(net(x).pow(2).sum())
                 print([(p._version, p.sum().item()) for p in net.parameters()])
     """,

@@ -122,7 +122,7 @@ class NumpyTap:
         self._expose = recorder.shielded(self._note_exposure)
         copies.before_exposed_write = self._before_write
         recorder.stacks.on_outermost_call = self._note_inputs
-        for name in ("from_numpy", "as_tensor"):
+        for name in ("from_numpy", "as_tensor", "asarray", "frombuffer"):
             internals.keep_builtin(recorder.patches, name, self._shared_by_result)
         recorder.patches.wrap(Tensor, "numpy", self._shared_by_argument)
 

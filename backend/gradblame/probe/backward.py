@@ -172,6 +172,7 @@ class BackwardTap:
         clock = self.recorder.timeline
         clock.backward_calls += 1
         timeline.failures.clear()
+        self._explained = None  # the next error may well get the same address and text
         stack, _ = self.recorder.stacks.capture(sys._getframe())
         call = Backward(self, clock.mark("backward", stack, bool(retain_graph)), outputs, inputs)
         call.accumulates = kwargs.get("accumulate_grad", True)

@@ -1,5 +1,6 @@
 """Tells the user's files from libraries, and describes frames for the trace."""
 
+import functools
 import linecache
 import os
 import sys
@@ -31,7 +32,7 @@ class Files:
         return self._own[filename]
 
     def locate(self, filename: str) -> str | None:
-        if filename.startswith(("<", PROBE_FOLDER)) or not linecache.getlines(filename):
+        if filename.startswith(("<", PROBE_FOLDER)):
             return None
         folder, name = os.path.split(filename)
         folder, root = os.path.realpath(folder), os.path.join(self.root, "")
@@ -43,7 +44,9 @@ class Files:
         if folder == _COMMANDS != self.root:
             return None  # such as `pytest`, in a virtual environment within the project
         parts = os.path.relpath(real, self.root).split(os.sep)
-        return None if _INSTALLED.intersection(parts) else "/".join(parts)
+        if _INSTALLED.intersection(parts) or not linecache.getlines(filename):
+            return None
+        return "/".join(parts)
 
     def describe(self, entry: Entry) -> dict[str, Any]:
         code, (line, last_line, column, end) = entry
@@ -52,7 +55,7 @@ class Files:
         text = linecache.getline(filename, line)
         path = self.own_path(filename)
         if path is None:
-            frame["library"], frame["file"] = _library_path(filename)
+            frame["library"], frame["file"] = _library_path(filename, tuple(map(str, sys.path)))
             frame["text"] = text.strip()[:_LONGEST_LINE]
             return frame
         frame["file"] = path
@@ -69,12 +72,13 @@ def _characters(line: str, byte_count: int) -> int:
     return len(line.encode(errors="replace")[:byte_count].decode(errors="ignore"))
 
 
-def _library_path(filename: str) -> tuple[str, str]:
+@functools.lru_cache(maxsize=4096)
+def _library_path(filename: str, import_path: tuple[str, ...]) -> tuple[str, str]:
     """The package and the path below its import root, which gives away no home folder."""
     if filename.startswith("<"):
         return "python", filename
     real = os.path.realpath(filename)
-    roots = [os.path.join(os.path.realpath(entry), "") for entry in sys.path if entry]
+    roots = [os.path.join(os.path.realpath(entry), "") for entry in import_path if entry]
     root = max((root for root in roots if real.startswith(root)), key=len, default=None)
     path = (real[len(root) :] if root else os.path.basename(real)).replace(os.sep, "/")
     return "python" if root == _STANDARD_LIBRARY else path.split("/")[0].removesuffix(".py"), path

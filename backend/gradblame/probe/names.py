@@ -5,8 +5,8 @@ it, since it refers to the script's tensors.
 """
 
 import collections
+import contextlib
 import inspect
-import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -121,8 +121,30 @@ def script_variables(files: Files, frames: list[types.FrameType]) -> list[tuple[
     own = [frame for frame in frames if files.own_path(frame.f_code.co_filename)]
     scopes = [*{id(frame.f_globals): frame.f_globals for frame in own}.values()]
     scopes += [variables_of(frame) for frame in own if frame.f_code.co_name != "<module>"]
-    pairs = itertools.chain.from_iterable(list(scope.items()) for scope in scopes)
-    return [(name, value) for name, value in pairs if not name.startswith(("__", ".", "@"))]
+    variables = [pair for scope in scopes for pair in list(scope.items())]
+    for name, module in list(sys.modules.items()):
+        scope = vars(module) if type(module) is types.ModuleType else {}
+        path = scope.get("__file__")
+        if type(path) is str and path.startswith(files.root) and files.own_path(path):
+            variables += [
+                (f"{name}.{key}", value) for key, value in list(scope.items()) if key[:2] != "__"
+            ]
+    variables = [pair for pair in variables if not pair[0].startswith(("__", ".", "@"))]
+    return [*variables, *(pair for each in variables for pair in _enclosed(files, *each))]
+
+
+def _enclosed(files: Files, name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """What the user's own functions close over, and the attributes of their classes."""
+    if type(value) is types.FunctionType and files.own_path(value.__code__.co_filename):
+        for variable, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                yield variable, cell.cell_contents
+    elif issubclass(type(value), type):
+        path = getattr(sys.modules.get(vars(value).get("__module__", "")), "__file__", None)
+        if path and files.own_path(path):
+            yield from (
+                (f"{name}.{key}", item) for key, item in vars(value).items() if key[:2] != "__"
+            )
 
 
 def running_frames() -> list[types.FrameType]:

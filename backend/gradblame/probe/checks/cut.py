@@ -16,6 +16,7 @@ from ..optimizers import Optimizers
 from ..patches import Patches
 from ..reading import names_read
 from ..recorder import Recorder
+from ..timeline import Mark
 from ..trace import Fields
 
 _NO_GRAPH = re.compile(r"element \d+ of tensors does not require grad")
@@ -45,10 +46,11 @@ class CutCheck(Check):
         self._fed: set[int] = set()
         self._ordinals = 0
         self._needed: Fields | None = None
+        self._last_call: Mark | None = None
         self._listening: Patches | None = None
         self._compiled = False
         optimizers.on_hold.append(self._hold)
-        optimizers.on_step.append(self._take_stock)
+        optimizers.on_step.append(self._note_starved)
         recorder.patches.on_undo(self._stop_listening)
 
     def _hold(self, parameters: list[Tensor]) -> None:
@@ -115,13 +117,18 @@ class CutCheck(Check):
         for wanted, gradient in zip(call.inputs, gradients or (), strict=False):
             if gradient is not None and id(wanted) in self._waiting:
                 self._strike_off(id(wanted))
-        if not call.accumulates:
-            return
-        for waiting, parameter in self._take_stock():
-            if not waiting.trainable:
-                waiting.trainable = True
-                waiting.name = call.names.tensor(parameter)
-                self._needed = self._needed or call.needed()
+        self._last_call = call.mark
+        if call.accumulates:
+            self._note_starved()
+
+    def _note_starved(self) -> None:
+        """Name them now, while the variables that hold them are in scope."""
+        fresh = [pair for pair in self._take_stock() if not pair[0].trainable]
+        if fresh and self._last_call:
+            names = self._recorder.names()
+            self._needed = self._needed or self._recorder.where_of(self._last_call)
+            for waiting, parameter in fresh:
+                waiting.trainable, waiting.name = True, names.tensor(parameter)
 
     def failed(self, call: Backward, error: BaseException, message: str) -> bool:
         if _NO_GRAPH.search(message):

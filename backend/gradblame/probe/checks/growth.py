@@ -23,8 +23,10 @@ class GrowthCheck(Check):
     def __init__(self, recorder: Recorder, lines: LineTracer) -> None:
         self._recorder = recorder
         self._lines = lines
-        self._floor = self._peak = 0
-        self._rising_since = self._last_rise = self._longest_gap = 1
+        # A probe that carries on from another counts only the rise that it has seen itself.
+        self._floor = self._peak = len(recorder.timeline.live_steps) - 1
+        self._rising_since = self._last_rise = recorder.timeline.step
+        self._longest_gap = 1
         self._ever_cleared = False
         self._used = False
         self._searches = 0

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import get_args
+
+import pytest
+
+from gradblame.report.finding import Cause, Finding, Kind
+from gradblame.report.model import Report
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("findings.md", get_args(Kind) + get_args(Cause)),
+        ("report-format.md", {*Report.model_fields, *Finding.model_fields} - {"format"}),
+    ],
+)
+def test_everything_is_documented(page, names):
+    text = (DOCS / page).read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
