@@ -1,6 +1,7 @@
 """A probe in this very process, for `watch()`, the cell magic and the pytest plugin."""
 
 import io
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -43,6 +44,16 @@ def cell_number(filename: str) -> int | None:
     return int(digits) if digits.isdigit() else None
 
 
+def _leave_child_unwatched() -> None:
+    """A data loader forks its workers from within the watched code."""
+    while _in_place:
+        _in_place.pop().remove()
+
+
+_in_place: set[Probe] = set()
+os.register_at_fork(after_in_child=_leave_child_unwatched)
+
+
 class _FilesAndCells(Files):
     def __init__(self, root: str, number_of: CellNumber) -> None:
         super().__init__(root)
@@ -75,6 +86,7 @@ class Session:
         self._lines: list[bytes] = []
         self._files = _FilesAndCells(root, number_of)
         self._probe = Probe(TraceWriter(self._lines.append, self._files), {}, hint, earlier)
+        _in_place.add(self._probe)
         self.recorder = self._probe.recorder
         self._started = time.monotonic()
         self._seconds = 0.0
@@ -91,6 +103,7 @@ class Session:
         try:
             self._probe.finish_with(error)
         finally:
+            _in_place.discard(self._probe)
             self._probe.remove()
 
     def report(self, entry: str) -> Report:

@@ -32,7 +32,7 @@ def test_gpu_script_with_plots_runs_in_the_real_sandbox(tmp_path):
     code = """
         import matplotlib
         matplotlib.use("TkAgg")
-        import matplotlib.pyplot as plt, torch, urllib.request
+        import matplotlib.pyplot as plt, socket, torch, urllib.request
         model, batch = torch.nn.Linear(2, 1).cuda(), torch.ones(2)
         loss = model(batch.cuda()).sum()
         batch.zero_()
@@ -40,7 +40,9 @@ def test_gpu_script_with_plots_runs_in_the_real_sandbox(tmp_path):
         plt.plot([loss.item()]), plt.savefig("loss.png")
         plt.show(), plt.pause(600), plt.waitforbuttonpress(), plt.ginput(timeout=0)
         print(model.weight.grad.tolist())
-        urllib.request.urlopen("http://localhost:9/data")
+        deaf = socket.socket()
+        deaf.bind(("127.0.0.1", 0))
+        urllib.request.urlopen("http://%s:%d/data" % deaf.getsockname())
     """
     write(tmp_path, {"train.py": code})
     _, report = run(tmp_path, "--sandbox", "train.py", "--epochs", "1 2")

@@ -54,8 +54,8 @@ def test_spawned_ranks_of_a_gpu_script_report_from_the_sandbox(tmp_path):
     code = """
         import os, torch, torch.distributed as dist, torch.multiprocessing as mp
         def train(rank):
-            os.environ.update(MASTER_ADDR="localhost", MASTER_PORT="29500")
-            dist.init_process_group("nccl", rank=rank, world_size=2)
+            store = "file://" + os.path.abspath("store")
+            dist.init_process_group("nccl", store, rank=rank, world_size=2)
             torch.cuda.set_device(rank)
             model = torch.nn.Linear(2, 2).to(rank)
             model = torch.nn.parallel.DistributedDataParallel(model, device_ids=[rank])

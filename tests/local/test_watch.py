@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gradblame
-from tests.forking import run_source
+from tests.forking import run_plain, run_source
 from tests.local.command import write
 
 
@@ -126,6 +126,34 @@ def test_silent_fault_in_every_step_is_told_once(capsys):
             weight.data.add_(1)
             loss.backward()
     assert capsys.readouterr().err.count("error[silent_mutation]") == 1
+
+
+def test_graphs_that_are_cleared_between_blocks_are_no_growth(capsys):
+    weight, losses = torch.ones(2, requires_grad=True), []
+    for step in range(1, 11):
+        with gradblame.watch():
+            losses.append((weight * 2).sum())
+            losses[-1].backward()
+        if step % 8 == 0:
+            losses.clear()
+    assert capsys.readouterr().err == ""
+
+
+def test_forked_worker_is_unwatched_and_a_rank_can_watch_itself():
+    code = """\
+        import gradblame, os, torch, torch.distributed as dist, torch.multiprocessing as mp
+        def collate(_): return torch.fx.traceback.format_stack.__name__
+        def train(_):
+            dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+            with gradblame.watch():
+                torch.ones(2, requires_grad=True).exp().add_(1).sum().backward()
+        with gradblame.watch():
+            print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=collate), flush=True)
+            mp.start_processes(train, start_method="fork")
+    """
+    _, stdout, stderr = run_plain(code)
+    assert stdout == "format_stack\n"
+    assert "error[saved_tensor_modified] in rank 0" in stderr
 
 
 def test_inner_block_leaves_the_telling_to_the_outer_one():

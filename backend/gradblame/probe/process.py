@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -76,6 +77,7 @@ class _Process:
         # Registered before anyone else's, so it runs after the script's threads and exit handlers.
         atexit.register(self._at_exit)
         self._hint = _load_torch(trace_pipe, warm)
+        gc.freeze()  # our records make full collections more frequent; spare them torch's modules
 
     def take(self, job: dict[str, Any]) -> Script:
         # Like all that needs torch, these cannot be imported until it is known to load.
