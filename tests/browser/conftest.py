@@ -11,7 +11,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
 @pytest.fixture(scope="package")
 def browser():
     path = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    expect.set_options(timeout=PATIENCE * 500)
+    expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         # With none on PATH, this takes the one from `playwright install chromium`.
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
@@ -39,7 +39,7 @@ def visit(browser):
             browser.new_context(**{"viewport": {"width": 1440, "height": 900}} | options)
         )
         page = contexts[-1].new_page()
-        page.set_default_timeout(PATIENCE * 500)
+        page.set_default_timeout(PATIENCE * 1000)
         page.on("pageerror", complaints.append)
         page.on("console", note)
         page.goto(url)

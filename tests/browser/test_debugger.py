@@ -126,12 +126,18 @@ def test_the_culprit_is_in_view_in_a_long_file(show, apart):
 def test_a_second_finding_may_lack_node_tensor_and_sites(show):
     report = unrolled()
     bare = {"node": None, "tensor": None, "origin": None, "culprit": None, "needed": None}
-    words = {"kind": "graph_cut", "summary": "It is cut.", "unknown": {"culprit": "Rerun it."}}
+    words = {
+        "kind": "graph_cut",
+        "summary": "It is cut.",
+        "fixes": [],
+        "unknown": {"culprit": "Rerun it."},
+    }
     report.findings.append(report.findings[0].model_copy(update=bare | words))
     page = show(report)
     page.get_by_role("tab", name="Graph cut").click()
     expect(headline(page)).to_have_text("It is cut.")
     expect(page.locator(".site-card")).to_have_text(re.compile("not knownRerun it."))
+    expect(page.locator(".fix")).to_contain_text("Clone frame where it is saved")
     laid_out(page)
     expect(page.locator(f"{OFFENDER}, {MUTATION}")).to_have_count(0)
 
@@ -158,6 +164,7 @@ def test_a_limit_names_its_setting_and_its_line(show):
     page = show(stopped("limit_exceeded", cause="limit", setting="GRADBLAME_RUN_TIMEOUT"))
     expect(headline(page)).to_have_text("The run reached a limit")
     expect(panel(page, "Story")).to_contain_text("GRADBLAME_RUN_TIMEOUT")
+    assert violations(page) == []
     expect(selected_line(page)).to_have_text("frame[:, 2:] += 1")
 
 

@@ -55,6 +55,7 @@ def test_an_edit_reruns_and_shows_what_changed(signed_in):
     expect(panel(page, "Story")).to_contain_text("1 finding gone")
     expect(page.locator(".diff-line.added")).to_contain_text("y = y + 1")
     expect(page.locator(".edit-summary .pill")).to_have_text("Exact")
+    assert violations(page) == []
     page.locator(".edit-summary").get_by_role("link").click()
     expect(page).to_have_url(parent)
 

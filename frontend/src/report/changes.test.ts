@@ -24,6 +24,14 @@ test("a change of line ends alone is no change", () => {
   expect(diffSources(crlf, source("ab"))).toEqual([]);
 });
 
+test("a patch is shown with one line of context, on the right numbers", () => {
+  const patch = "--- a/m.py\n+++ b/m.py\n@@ -1,8 +1,8 @@\n a\n b\n-c\n d\n e\n f\n+X\n g\n h\n";
+  expect(diffOfPatch(patch)?.[0]?.hunks).toMatchObject([
+    { oldStart: 2, newStart: 2, lines: [" b", "-c", " d"] },
+    { oldStart: 6, newStart: 5, lines: [" f", "+X", " g"] },
+  ]);
+});
+
 test("a patch is read by file, and other text is not a patch", () => {
   const patch = "diff --git a/m.py b/m.py\n--- a/m.py\n+++ b/m.py\n@@ -1 +1 @@\n-a\n+b\n";
   expect(diffOfPatch(patch)).toMatchObject([{ path: "m.py", hunks: [{ lines: ["-a", "+b"] }] }]);

@@ -28,6 +28,24 @@ export function diffSources(before: Source[], after: Source[]): FileDiff[] {
   });
 }
 
+/** Cuts a hunk down to one unchanged line around each change, so that a fix fits its panel. */
+function tightened({ lines, oldStart, newStart }: StructuredPatchHunk): StructuredPatchHunk[] {
+  const hunks: StructuredPatchHunk[] = [];
+  let hunk: StructuredPatchHunk | undefined;
+  for (const [index, line] of lines.entries()) {
+    const [inOld, inNew] = [Number(!/^[+\\]/.test(line)), Number(!/^[-\\]/.test(line))];
+    if (lines.slice(Math.max(0, index - 1), index + 2).some((near) => /^[-+]/.test(near))) {
+      if (!hunk) hunks.push((hunk = { oldStart, oldLines: 0, newStart, newLines: 0, lines: [] }));
+      hunk.lines.push(line);
+      hunk.oldLines += inOld;
+      hunk.newLines += inNew;
+    } else hunk = undefined;
+    oldStart += inOld;
+    newStart += inNew;
+  }
+  return hunks;
+}
+
 /** Undefined if `patch` is not a unified diff. */
 export function diffOfPatch(patch: string): FileDiff[] | undefined {
   try {
@@ -36,7 +54,7 @@ export function diffOfPatch(patch: string): FileDiff[] | undefined {
     );
     const diffs = files.map(({ newFileName, hunks }) => ({
       path: (newFileName ?? "").replace(/^b\//, ""),
-      hunks,
+      hunks: hunks.flatMap(tightened),
     }));
     return diffs.length > 0 ? diffs : undefined;
   } catch {

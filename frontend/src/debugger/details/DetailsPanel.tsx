@@ -3,7 +3,7 @@ import { Tabs, type Tab } from "../../ui/Tabs";
 import type { PanelProps } from "../focus";
 import type { Host } from "../host";
 import { Changes, type Comparison } from "./Changes";
-import { Fixes } from "./Fixes";
+import { Fixes, fixesFor } from "./Fixes";
 import { Inspector } from "./Inspector";
 import { Output } from "./Output";
 import { RunFacts } from "./RunFacts";
@@ -20,15 +20,16 @@ interface Props extends PanelProps {
   onTab: (tab: DetailTab) => void;
 }
 
-function mostUseful({ report, focus, comparison }: Props): DetailTab {
+function mostUseful(props: Props): DetailTab {
+  const { report, focus, comparison } = props;
   if (comparison?.diffs.length && !report.problem) return "changes";
-  if (focus.finding?.fixes.some((fix) => fix.verdict !== "rejected")) return "fixes";
+  if (fixesFor(props).fixes.some((fix) => fix.verdict !== "rejected")) return "fixes";
   return focus.finding || (focus.graph && !report.problem) ? "inspector" : "output";
 }
 
 export function DetailsPanel(props: Props) {
   const { report, focus, host, comparison, onTab } = props;
-  const count = focus.finding?.fixes.length ?? 0;
+  const count = fixesFor(props).fixes.length;
   const fixes = (
     <>
       Fixes {count > 0 && <span className="count">{count}</span>} {host.pending && <Spinner />}

@@ -66,13 +66,16 @@ function FixCard({ fix, best, fileName, onApply }: CardProps) {
   );
 }
 
-export function Fixes({
-  report,
-  focus: { finding, findingIndex },
-  host,
-}: PanelProps & { host: Host }) {
+/** A patch has to mend every finding of a run, and the report keeps it with the first. */
+export function fixesFor({ report, focus }: PanelProps) {
+  const findingIndex = focus.finding?.fixes.length ? focus.findingIndex : 0;
+  return { findingIndex, fixes: report.findings[findingIndex]?.fixes ?? [] };
+}
+
+export function Fixes({ host, ...props }: PanelProps & { host: Host }) {
+  const { report } = props;
   const { applyFix, pending } = host;
-  const fixes = finding?.fixes ?? [];
+  const { findingIndex, fixes } = fixesFor(props);
   if (fixes.length === 0 && !pending) {
     return (
       <Message icon={Wrench} title="No patch">

@@ -99,7 +99,9 @@ export function ProblemStory({ report, focus, select, host }: PanelProps & { hos
         {problem && (
           <>
             <p className="problem-text">
-              <Prose text={problem.message} /> {where}
+              <Prose text={problem.message} />
+              {where && " · "}
+              {where}
             </p>
             <Remedy problem={problem} host={host} />
           </>
