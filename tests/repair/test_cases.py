@@ -14,9 +14,18 @@ from tests.forking import CASES, executor, run_folder, run_plain
 NEEDS_JUDGEMENT = {"cut_argmax_dice", "silent_tbptt_alias_optimizer", "tbptt_overlapping_windows"}
 CHANGES_TRAINING = {
     *("carried_hidden_state", "freed_accumulated_loss", "freed_lstm_state"),
-    *("loss_list_never_cleared", "freed_by_autograd_grad"),
+    "loss_list_never_cleared",
     *("cut_item_temperature", "cut_no_grad_unused_input", "cut_reentrant_checkpoint"),
-    *("nan_acos_boundary", "nan_sqrt_pairwise", "nan_where_log"),
+    *("nan_acos_boundary", "nan_where_log"),
+}
+# These get the same form of patch as another case or test.
+REPEATS = {
+    *("backward_hook_saliency", "exception_swallowed", "many_decoys_equal_shapes"),
+    *("metadata_squeeze", "residual_after_relu", "router_divide_by_norm", "sibling_view_scaled"),
+    *("out_argument_noise", "spectral_norm_power_iteration", "trajectory_buffer"),
+    *("nan_sqrt_pairwise", "silent_fused_optimizer", "weight_clip_before_backward"),
+    *("labels_rewritten_by_metric", "disjoint_column_same_line", "multifile_detach_preview"),
+    *("freed_by_autograd_grad", "relu_flag_on_shared_features", "mark_dirty_numpy_kernel"),
 }
 
 
@@ -32,7 +41,7 @@ def verdict_on(name, answer, tmp_path):
     return compare(before, after, executor(), Observer())
 
 
-@pytest.mark.parametrize("name", sorted({*cases_with("fixed")} - NEEDS_JUDGEMENT))
+@pytest.mark.parametrize("name", sorted({*cases_with("fixed")} - NEEDS_JUDGEMENT - REPEATS))
 def test_the_best_fix_applies_and_runs_without_the_probe(name, tmp_path):
     best = run_folder(CASES / name, fix=True).findings[0].fixes[0]
     assert best.verdict == ("changes_training" if name in CHANGES_TRAINING else "exact")

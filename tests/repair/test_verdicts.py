@@ -208,3 +208,13 @@ def test_cancelling_during_a_trial_vouches_for_nothing():
     *_, report = investigate(Request(project_of(OVERWRITTEN), fix=True), executor(), Impatient())
     (fix,) = report.findings[0].fixes
     assert (fix.verdict, report.totals.executions) == ("untested", 2)
+
+
+def test_a_script_that_trains_in_a_child_process_is_untested():
+    body = "".join(f"    {line}\n" for line in OVERWRITTEN.splitlines())
+    start = "multiprocessing.get_context('fork').Process(target=train)"
+    (fix,) = fixes_for(
+        f"import multiprocessing\ndef train():\n{body}p = {start}\np.start()\np.join()"
+    )
+    assert fix.verdict == "untested"
+    assert "several processes" in fix.reason

@@ -35,6 +35,8 @@ class Comparison:
         self.their_name = _match_leaves(reference, candidate)
         self.steps: list[int] = []
         self.compared: set[str] = set()
+        self.reaches = 0
+        """The last step in which the reference has a finite gradient other than zero."""
         self.unreadable = False
         self.largest = 0.0
         """The largest distance between gradients that counted as equal."""
@@ -59,6 +61,7 @@ class Comparison:
             for each in readings
         )
         noise = _NOISE * max(sizes, default=0)
+        self.reaches = ours.number if noise else self.reaches
         for name, mine, other in self._pairs(ours, theirs):
             self.compared.add(name)
             for a, b in itertools.zip_longest(mine, other):

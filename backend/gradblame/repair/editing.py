@@ -1,5 +1,6 @@
 """Finds a site's code in the syntax tree, and rewrites it with the user's formatting kept."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +9,16 @@ from typing import Any, TypeVar
 import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, ParentNodeProvider, PositionProvider
 
+from gradblame.intake.syntax import parse
 from gradblame.report.base import Frame, Site
 
 N = TypeVar("N", bound=cst.CSTNode)
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 _SCOPES = (cst.FunctionDef, cst.Lambda, cst.ClassDef, cst.Module)
 _PRINTER = cst.Module([])
+# Sources are parsed outside the sandbox, by a parser that is slow and that deep nesting crashes.
+_MOST_BYTES = 512 << 10
+_DEEPEST = 200
 
 
 class Unsuitable(Exception):
@@ -35,7 +40,9 @@ class Workspace:
 
     def __init__(self, files: Mapping[str, bytes]) -> None:
         self.files = files
+        self._room = _MOST_BYTES
         self._modules: dict[str, cst.Module | None] = {}
+        self._nodes: dict[str, list[cst.CSTNode]] = {}
         self._positions: dict[cst.CSTNode, CodeRange] = {}
         self._parents: dict[cst.CSTNode, cst.CSTNode] = {}
 
@@ -48,7 +55,10 @@ class Workspace:
         return module
 
     def _parse(self, data: bytes | None) -> cst.Module | None:
-        if data is None:
+        if data is None or len(data) > self._room:
+            return None
+        self._room -= len(data)
+        if not _is_shallow_python(data):
             return None
         try:
             wrapper = MetadataWrapper(cst.parse_module(data), unsafe_skip_copy=True)
@@ -61,12 +71,20 @@ class Workspace:
         return wrapper.module
 
     def everywhere(self, kind: type[N], mentioning: str) -> Iterator[N]:
+        """In each file that has this text, in any case."""
         for path, data in self.files.items():
-            if mentioning.encode() in data:
+            # Half the room is kept for the files that the sites are in.
+            fits = path in self._modules or self._room - len(data) > _MOST_BYTES // 2
+            if fits and mentioning.lower().encode() in data.lower():
                 try:
-                    yield from descendants(self.module(path), kind)
+                    yield from (node for node in self._all_nodes(path) if isinstance(node, kind))
                 except Unsuitable:
                     continue
+
+    def _all_nodes(self, path: str) -> list[cst.CSTNode]:
+        if path not in self._nodes:
+            self._nodes[path] = list(walk(self.module(path)))
+        return self._nodes[path]
 
     def line(self, node: cst.CSTNode) -> int:
         return self._positions[node].start.line
@@ -89,7 +107,7 @@ class Workspace:
             raise Unsuitable
         around = [
             (node, where)
-            for node in walk(self.module(place.file))
+            for node in self._all_nodes(place.file)
             if (where := self._positions.get(node))
             and where.start.line <= place.line <= where.end.line
         ]
@@ -138,6 +156,21 @@ class Workspace:
         modules = {path: module for path, module in self._modules.items() if module is not None}
         rewritten = {path: module.visit(_Rewriter(edit)).bytes for path, module in modules.items()}
         return {path: data for path, data in rewritten.items() if data != self.files[path]}
+
+
+def _is_shallow_python(data: bytes) -> bool:
+    tree = parse(data)
+    if not isinstance(tree, ast.Module):
+        return False
+    pending: list[tuple[ast.AST, int]] = [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        # Python keeps `a and b and c` flat, where libcst nests it.
+        depth += len(node.values) if isinstance(node, ast.BoolOp) else 1
+        if depth > _DEEPEST:
+            return False
+        pending += ((child, depth) for child in ast.iter_child_nodes(node))
+    return True
 
 
 class _Rewriter(cst.CSTTransformer):
@@ -264,6 +297,8 @@ def with_keyword(call: cst.Call, name: str, value: str) -> cst.Call:
     new = cst.Arg(expression, cst.Name(name), tight)
     if args:
         last = args[-1]
+        if isinstance(last.value, cst.GeneratorExp):
+            last = last.with_changes(value=parenthesized(last.value))
         new = new.with_changes(comma=last.comma, whitespace_after_arg=last.whitespace_after_arg)
         comma = args[-2].comma if len(args) > 1 else cst.MaybeSentinel.DEFAULT
         args[-1] = last.with_changes(comma=comma, whitespace_after_arg=cst.SimpleWhitespace(""))

@@ -218,7 +218,7 @@ class _Case:
 
     def _check_values(self, reference: Execution, comparison: Comparison, effect: str) -> Decision:
         failing = self._plan.failing_step
-        has_reference = bool(comparison.compared) and max(comparison.steps) >= failing
+        has_reference = comparison.reaches >= failing
         # With these the original has no usable gradient, so any working one differs from it.
         broken = [f for f in self._findings if f.kind in ("graph_cut", "nan_gradient")]
         differences = comparison.differences
@@ -260,9 +260,10 @@ class _Case:
             not forward,
             forward_difference(forward) if forward else f"Compared in {steps}.",
         )
+        apart = f"at most {comparison.largest:.1g} apart" if comparison.largest else "no difference"
         equal = (
-            f"{count(len(comparison.compared), 'tensor')} in {steps}: at most "
-            f"{comparison.largest:.1g} apart, with a relative tolerance of {TOLERANCE:g}."
+            f"{count(len(comparison.compared), 'tensor')} in {steps}: {apart}, with a relative "
+            f"tolerance of {TOLERANCE:g}."
         )
         self._note(_GRADIENTS, not backward, gradient_difference(backward) if backward else equal)
 

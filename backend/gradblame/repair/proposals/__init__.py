@@ -13,7 +13,7 @@ from gradblame.report.model import Report
 
 _OUT_OF_PLACE: list[Rule] = [writes.out_of_place, writes.inplace_flag]
 _CLONE_FIRST: list[Rule] = [writes.clone_saved, *_OUT_OF_PLACE, writes.clone_before_write]
-_BY_CAUSE: dict[str | None, list[Rule]] = {
+BY_CAUSE: dict[str | None, list[Rule]] = {
     "earlier_graph": [carriers.compute_each_step, carriers.reset, carriers.clear, carriers.detach],
     "optimizer_step": [order.write_after_backward, order.forward_after_write],
     "parameter_written": [
@@ -24,7 +24,7 @@ _BY_CAUSE: dict[str | None, list[Rule]] = {
     "other_slice": _CLONE_FIRST,
     "buffer_reused": [*_CLONE_FIRST, order.write_after_backward],
 }
-_BY_KIND: dict[str, list[Rule]] = {
+BY_KIND: dict[str, list[Rule]] = {
     "graph_freed": [graphs.keep_shared_graph],
     "leaf_modified": [writes.leaf_write],
     "view_modified": [*_OUT_OF_PLACE, writes.clone_before_write, writes.clone_view],
@@ -52,4 +52,4 @@ def propose(
 def _rules(finding: Finding) -> Sequence[Rule]:
     if finding.library:
         return []
-    return _BY_CAUSE.get(finding.cause) or _BY_KIND.get(finding.kind, _OVERWRITTEN)
+    return BY_CAUSE.get(finding.cause) or BY_KIND.get(finding.kind, _OVERWRITTEN)

@@ -122,13 +122,13 @@ def inplace_flag(context: Context) -> Iterator[Proposal]:
     op = re.search(r"F\.(\w+)\(", lines[-1]) if lines else None
     if op is None or culprit is None:
         return
-    wanted = {op[1].replace("_", ""), "relu6" if op[1] == "hardtanh" else ""} - {""}
+    # The class is named after its function. `ReLU6` is a `Hardtanh`.
+    wanted = [op[1].replace("_", ""), *(["relu6"] if op[1] == "hardtanh" else [])]
     changes = {
         call: new
-        for call in context.code.everywhere(cst.Call, "True")
-        if called(call).lower() in wanted
-        and called(call)[0].isupper()
-        and (new := _unflagged(call))
+        for name in wanted
+        for call in context.code.everywhere(cst.Call, name)
+        if called(call).lower() == name and called(call)[0].isupper() and (new := _unflagged(call))
     }
     path = (culprit.module or "").split(".")
     ranked = sorted(changes, key=lambda call: -_resemblance(context, call, path))
