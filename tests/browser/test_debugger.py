@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from gradblame.report.finding import Verification
 from gradblame.report.model import Problem, Report
 from tests.browser.pages import (
     MUTATION,
@@ -149,6 +150,14 @@ def test_a_healthy_run_can_be_explored(show):
     expect(panel(page, "History")).to_contain_text("add_ wrote to it, taking version 0 to 1")
     page.locator(".box", has_text="RNNCell ×20").click()
     expect(page.locator(".box", has_text="RNNCell ×10")).to_have_count(2)
+
+
+def test_a_rejected_edit_does_not_look_healthy(show):
+    verdict = Verification(verdict="rejected", reason="`net.cell` stops learning.")
+    changes = {"outcome": "clean", "findings": [], "verification": verdict}
+    page = show(unrolled().model_copy(update=changes))
+    expect(headline(page)).to_have_text("No findings, but this edit is not a fix")
+    expect(panel(page, "Story")).to_contain_text("net.cell stops learning.")
 
 
 def test_indices_that_lead_nowhere_break_no_panel(show):

@@ -60,15 +60,16 @@ def test_an_edit_reruns_and_shows_what_changed(signed_in):
     expect(page).to_have_url(parent)
 
 
-def test_a_fix_arrives_after_the_finding_and_can_be_applied(server, signed_in):
-    page = signed_in(f"/runs/{server.client.submit(BUG, fix=True)}")
-    expect(page.locator(MUTATION)).to_have_text("y += 1")
-    best = page.locator(".fix").first
-    expect(best.locator(".pill")).to_have_text("Exact")
-    assert "-y += 1" in downloaded(page, button(best, "Download the patch"))
-    button(best, "Apply and rerun").click()
-    expect(headline(page)).to_have_text("No findings")
-    expect(panel(page, "Story")).to_contain_text("1 finding gone")
+def test_a_fix_arrives_after_the_finding_and_can_be_applied(visit, tmp_path):
+    with Server(tmp_path, warm_sandboxes=1) as server:
+        page = visit(f"{server.url}/runs/{server.client.submit(BUG)}?token={server.token}")
+        expect(page.locator(MUTATION)).to_have_text("y += 1")
+        best = page.locator(".fix").first
+        expect(best.locator(".pill")).to_have_text("Exact")
+        assert "-y += 1" in downloaded(page, button(best, "Download the patch"))
+        button(best, "Apply and rerun").click()
+        expect(headline(page)).to_have_text("No findings")
+        expect(panel(page, "Story")).to_contain_text("1 finding gone")
 
 
 def test_an_example_is_one_click_away(signed_in):

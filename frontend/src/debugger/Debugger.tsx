@@ -35,6 +35,11 @@ function Workspace({ report, host = {} }: { report: Report; host?: Host }) {
     if (inspects && tab !== "stack") setTab("inspector");
     replaceSelection({ finding: focus.findingIndex, ...picked }, options);
   };
+  function showChanges() {
+    setTab("changes");
+    // On a phone the panel is far below.
+    document.querySelector(".panel[aria-label=Details]")?.scrollIntoView({ block: "nearest" });
+  }
   const props = { report, focus, select };
   const panel = (name: string, children: ReactNode) => (
     <section className="panel" aria-label={name}>
@@ -53,12 +58,7 @@ function Workspace({ report, host = {} }: { report: Report; host?: Host }) {
     <main className="debugger">
       <section className="story" aria-label="Story" tabIndex={0}>
         <Boundary what="The story" retryOn={focus}>
-          <Story
-            {...props}
-            host={host}
-            comparison={comparison}
-            onShowChanges={() => setTab("changes")}
-          />
+          <Story {...props} host={host} comparison={comparison} onShowChanges={showChanges} />
         </Boundary>
       </section>
       {focus.graph || focus.timeline?.events.length ? (

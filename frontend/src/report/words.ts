@@ -34,9 +34,13 @@ export function counted(count: number, noun: string, plural = `${noun}s`): strin
 
 export const listed = (numbers: number[]) => `[${numbers.join(", ")}]`;
 
+/** `[8, 4].T +16`: the transpose of an 8 by 4 matrix that starts at element 16 of its storage. */
 export function describeView(layout: Layout | undefined): string {
   if (!layout) return "unknown view";
-  return listed(layout.shape) + (layout.offset ? ` +${layout.offset}` : "");
+  const [rows = 0, columns = 0] = layout.strides;
+  const transposed = layout.shape.length === 2 && rows > 0 && rows < columns ? ".T" : "";
+  const shape = transposed ? layout.shape.toReversed() : layout.shape;
+  return listed(shape) + transposed + (layout.offset ? ` +${layout.offset}` : "");
 }
 
 export function shortened(text: string, length: number): string {

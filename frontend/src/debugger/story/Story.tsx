@@ -1,4 +1,4 @@
-import { CircleCheck, CircleDashed, GitCompareArrows } from "lucide-react";
+import { CircleCheck, CircleDashed, CircleX, GitCompareArrows } from "lucide-react";
 import type { Fate } from "../../report/changes";
 import { describePlace } from "../../report/places";
 import type { Report } from "../../report/types";
@@ -22,7 +22,18 @@ interface Props extends PanelProps {
   onShowChanges: () => void;
 }
 
-function Healthy({ report: { totals, graphs } }: { report: Report }) {
+function Healthy({ report: { totals, graphs, verification } }: { report: Report }) {
+  if (verification?.verdict === "rejected") {
+    return (
+      <div className="outcome tone-error">
+        <CircleX />
+        <div>
+          <h1>No findings, but this edit is not a fix</h1>
+          <p className="muted">Its checks, under Changes, show what is still wrong.</p>
+        </div>
+      </div>
+    );
+  }
   const checked = totals.backward_calls > 0 || graphs.length > 0;
   return (
     <div className={`outcome tone-${checked ? "good" : "plain"}`}>
