@@ -58,6 +58,12 @@ EXACT = {
         training("loss = b(a(x)).mean()\ntotal = total + loss", "total = 0"),
         ["total = total + loss.detach()"],
     ),
+    "inside a closure": (
+        f"{HEAD}def closure():\n    h = a(x).sigmoid()\n    h -= 0.5\n    loss = h.pow(2).sum()\n"
+        "    loss.backward()\n    return loss\n"
+        "torch.optim.LBFGS(a.parameters(), 1, 3).step(closure)",
+        ["h = h - 0.5"],
+    ),
     "beside torch.func": (
         training(
             "j = torch.func.grad(lambda v: v.pow(2).sum())(x)\nh = a(j).tanh()\nh += 1\n"
@@ -95,6 +101,24 @@ CHANGES_TRAINING = {
         f"{HEAD}def train(h):\n    h = a(x + h).tanh()\n    b(h).sum().backward()\n    opt.step()\n"
         "    return h\nstate = torch.zeros(8, 4)\nfor i in range(6):\n    state = train(state)\n",
         ["state = state.detach()"],
+    ),
+    "state in each layer": (
+        training(
+            "loss = b(m(a(x))).mean()",
+            """
+            class Leaky(nn.Module):
+                v = 0.0
+                def forward(self, x):
+                    self.v = self.v + x.tanh()
+                    return self.v
+            m = nn.Sequential(Leaky(), Leaky())
+            """,
+        ),
+        [
+            "for each in m.modules():",
+            'if torch.is_tensor(getattr(each, "v", None)):',
+            "each.v = each.v.detach()",
+        ],
     ),
     "lists filled side by side": (
         training(

@@ -219,6 +219,7 @@ def text(node: cst.CSTNode) -> str:
 def quoted(node: cst.CSTNode) -> str:
     """For a title."""
     code = " ".join(re.sub(r"(?m)^\s*#.*|  #.*", "", text(node)).replace("`", "'").split())
+    code = re.sub(r" \.(?=[a-zA-Z_])", ".", code)
     return f"`{code if len(code) <= 50 else code[:49] + '…'}`"
 
 

@@ -52,4 +52,8 @@ def propose(
 def _rules(finding: Finding) -> Sequence[Rule]:
     if finding.library:
         return []
+    # A closure runs inside the optimizer's step, so its own writes look like the optimizer's.
+    frames = finding.needed.stack if finding.needed else []
+    if finding.cause == "optimizer_step" and any(f.file.startswith("torch/optim/") for f in frames):
+        return _OVERWRITTEN
     return BY_CAUSE.get(finding.cause) or BY_KIND.get(finding.kind, _OVERWRITTEN)

@@ -27,6 +27,8 @@ from gradblame.repair.proposals.base import Context, Proposal, root
 
 _LOOPS = (cst.For, cst.While)
 _ADDS_TO = ("append", "extend", "insert")
+_TRUNCATED = "Gradients no longer flow into earlier steps."
+_OWN_TERMS = "Each update's loss now holds only its own terms, and none from earlier updates."
 _DETACHED = {
     "tensor": "{}.detach()",
     "tuple": "tuple(each.detach() for each in {})",
@@ -75,8 +77,7 @@ def reset(context: Context) -> Iterator[Proposal]:
     initial = _initial_sum(context, name)
     if initial is not None and _accumulates(context.code.node(context.finding.carrier), name):
         edit = Edit(after={_last_use(context, backward, name): [parsed(f"{name} = {initial}")]})
-        effect = "Each update's loss now holds only its own terms, and none from earlier updates."
-        yield from _with_graph_freed(context, f"Reset `{name}` after each update", edit, effect)
+        yield from _with_graph_freed(context, f"Reset `{name}` after each update", edit, _OWN_TERMS)
 
 
 def _accumulates(node: cst.CSTNode, name: str) -> bool:
@@ -120,8 +121,7 @@ def clear(context: Context) -> Iterator[Proposal]:
     resets = [parsed(f"{each}.clear()") for each in names]
     edit = Edit(after={_last_use(context, backward, *names): resets})
     listed = " and ".join(f"`{each}`" for each in names)
-    effect = "Each update's loss now holds only its own terms, and none from earlier updates."
-    yield from _with_graph_freed(context, f"Empty {listed} after each update", edit, effect)
+    yield from _with_graph_freed(context, f"Empty {listed} after each update", edit, _OWN_TERMS)
 
 
 def _feeding(statements: list[Statement]) -> set[str]:
@@ -147,18 +147,36 @@ def detach(context: Context) -> Iterator[Proposal]:
         effect = f"Gradients no longer flow into what `{name}` is computed from."
         yield from _with_graph_freed(context, f"Detach `{name}`", edit, effect)
         return
+    if re.search(r"\.\d", name):
+        yield from _detach_in_each_module(context, name, backward)
+        return
     names = [name]
     with contextlib.suppress(Unsuitable):
         stored = code.node(context.finding.carrier)
         if isinstance(stored, cst.Assign) and name in assigned(stored):
             # As in `h, c = cell(x, (h, c))`.
             names = [n for n in assigned(stored) if n == name or n in variables(stored.value)]
-    target, effect = ", ".join(names), "Gradients no longer flow into earlier steps."
+    target = ", ".join(names)
     for form in _likeliest_forms(context, name) if len(names) == 1 else ["tensor"]:
         value = ", ".join(_DETACHED[form].format(each) for each in names)
         edit = Edit(after={_end_of_update(context, backward): [parsed(f"{target} = {value}")]})
         what = f"`{target}`" if form == "tensor" else f"the tensors in `{target}`"
-        yield from _with_graph_freed(context, f"Detach {what} after each step", edit, effect)
+        yield from _with_graph_freed(context, f"Detach {what} after each step", edit, _TRUNCATED)
+
+
+def _detach_in_each_module(context: Context, name: str, backward: Statement) -> Iterator[Proposal]:
+    """A path such as `net.3.state` leads into a container, whose other layers are likely alike."""
+    owner, attribute = re.split(r"\.\d", name)[0], name.rpartition(".")[2]
+    loop = parsed(
+        f"for each in {owner}.modules():\n"
+        f'    if torch.is_tensor(getattr(each, "{attribute}", None)):\n'
+        f"        each.{attribute} = each.{attribute}.detach()\n"
+    )
+    edit = Edit(after={_end_of_update(context, backward): [loop]})
+    title = f"Detach every module's `{attribute}` after each step"
+    yield from _with_graph_freed(
+        context, title, context.importing_torch(edit, backward), _TRUNCATED
+    )
 
 
 def _likeliest_forms(context: Context, name: str) -> list[str]:

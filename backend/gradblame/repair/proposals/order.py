@@ -74,6 +74,8 @@ def forward_after_write(context: Context) -> Iterator[Proposal]:
     computed = {name for statement in needed for name in assigned(statement)}
     if block[forward] not in needed or any(_rebinds_input(each, needed) for each in needed):
         return
+    if computed & {*assigned(block[write])}:
+        return  # computing it again would undo the write
     others = (each for each in block[forward : write + 1] if each not in needed)
     used_before = any(variables(each) & computed for each in others)
     edit = Edit(remove=[] if used_before else [*needed], after={block[write]: [*map(bare, needed)]})
