@@ -61,6 +61,28 @@ RAISED = {
                 opt.step()  # culprit
             update(loss)
     """,
+    "several ops in one library call": """
+        norm = nn.BatchNorm1d(4).eval()
+        y = norm(w)  # origin
+        norm.reset_running_stats()  # culprit
+        y.sum().backward()
+    """,
+    "argument of a non-reentrant checkpoint": """
+        def block(t):
+            return t.sin().exp()
+        h = w * 2
+        y = checkpoint(block, h, use_reentrant=False)  # origin
+        h += 1  # culprit
+        y.sum().backward()
+    """,
+    "inside a reentrant checkpoint, on a view": """
+        def block(t):
+            h = t * 2
+            h[0].sigmoid_()  # origin
+            h[1] = 0  # culprit
+            return h
+        checkpoint(block, w, use_reentrant=True).sum().backward()
+    """,
     "resize": """
         y = x * w  # origin
         x.resize_(5, 4)  # culprit

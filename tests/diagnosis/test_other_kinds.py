@@ -183,6 +183,34 @@ SCRIPTS = {
                 parameter.grad = slope
             opt.step()
     """,
+    ("graph_cut", "weights computed, then assigned through .data"): """
+        layer = nn.Linear(4, 8)
+        for step in range(3):
+            layer.weight.data = net[0].weight + net[0].bias[:, None]  # culprit
+            update(net[2](layer(x)).sum())
+    """,
+    ("graph_cut", "weights computed, then copied through .data"): """
+        layer = nn.Linear(4, 8)
+        for step in range(3):
+            made = net[0].weight + net[0].bias[:, None]
+            layer.weight.data.copy_(made)  # culprit
+            update(net[2](layer(x)).sum())
+    """,
+    ("graph_cut", "sample in place of rsample"): """
+        for step in range(3):
+            normal = torch.distributions.Normal(net[0](x), 1.0)
+            z = normal.sample()  # culprit
+            update(net[2](z).sum())
+    """,
+    ("graph_cut", "autograd.grad without create_graph"): """
+        (slope,) = torch.autograd.grad(net(w).sum(), w)  # culprit
+        update(slope.pow(2).sum())
+    """,
+    ("inference_tensor", "wrapped from NumPy"): """
+        with torch.inference_mode():
+            batch = torch.from_numpy(np.ones((4, 4), "float32"))  # culprit
+        update(net(batch).sum())  # origin
+    """,
     ("graph_growth", "running total"): """
         total = 0
         for step in range(20):

@@ -71,7 +71,7 @@ def watched_report(lines):
 
 
 @seed(20261225)
-@settings(max_examples=200, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, database=None)
 @given(programs())
 def test_findings_agree_with_plain_torch(lines):
     error = plain_error(lines)

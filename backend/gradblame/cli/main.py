@@ -1,5 +1,6 @@
 """Registers the subcommands, and turns errors into exit statuses."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -42,6 +43,8 @@ def _options(
 
 
 def main() -> None:
+    # A large report is millions of objects without cycles, and the default would rescan them often.
+    gc.set_threshold(100_000)
     try:
         app()
     except (InputError, SetupError) as error:

@@ -58,6 +58,8 @@ def tensor_phrase(finding: Finding) -> str:
 
 
 def saver_phrase(finding: Finding) -> str:
+    if finding.origin and finding.origin.stack[-1].function == "checkpoint":
+        return "`checkpoint`"
     name = finding.node.name if finding.node else None
     return f"`{op_name(name)}`" if name and name != "CopySlices" else "the forward pass"
 
@@ -69,7 +71,7 @@ def writer_phrase(scene: Scene, seen: Conflict, finding: Finding) -> str:
     if (
         culprit
         and culprit.module
-        and any(frame.function == "forward" for frame in _beneath(culprit))
+        and any(frame.function == "forward" for frame in beneath(culprit))
     ):
         return f"The module `{culprit.module}`"
     op = seen.write and seen.write.op
@@ -145,7 +147,7 @@ def explain_cause(scene: Scene, seen: Conflict, finding: Finding) -> None:
 
 def _out_of_place(scene: Scene, finding: Finding) -> str:
     culprit, op = finding.culprit, finding.write_op or ""
-    if culprit and any(frame.function == "forward" for frame in _beneath(culprit)):
+    if culprit and any(frame.function == "forward" for frame in beneath(culprit)):
         return f"Build `{culprit.module}` without `inplace=True`."
     quoted = scene.quote(culprit, "")
     if "inplace=" in quoted:
@@ -174,7 +176,7 @@ def _tensor_name(scene: Scene, seen: Conflict, finding: Finding) -> str | None:
     """A parameter goes by its path. Anything else reads best as the culprit's line calls it."""
     found, culprit, origin = seen.tensor.name, finding.culprit, finding.origin
     written = scene.code(culprit).written(culprit) if culprit else None
-    if culprit and sum(frame.function == "forward" for frame in _beneath(culprit)) == 1:
+    if culprit and sum(frame.function == "forward" for frame in beneath(culprit)) == 1:
         written = scene.code(culprit).only_argument(culprit)  # as in `self.relu(x)`
     if found and (
         not written
@@ -183,11 +185,11 @@ def _tensor_name(scene: Scene, seen: Conflict, finding: Finding) -> str | None:
         or last_name(found) == last_name(written)
     ):
         return found
-    is_output = origin and (seen.slot or "").startswith("result") and not _beneath(origin)
+    is_output = origin and (seen.slot or "").startswith("result") and not beneath(origin)
     return written or (scene.code(origin).assigned(origin) if origin and is_output else None)
 
 
-def _beneath(site: Site) -> list[Frame]:
+def beneath(site: Site) -> list[Frame]:
     """The library frames under the user's line."""
     own = [index for index, frame in enumerate(site.stack) if frame.library is None]
     return site.stack[own[-1] + 1 :] if own else []
@@ -200,7 +202,7 @@ def _library_fault(scene: Scene, finding: Finding) -> LibraryFault | None:
         return None
     if (origin.file, origin.line, origin.span) != (culprit.file, culprit.line, culprit.span):
         return None
-    saving, writing = _beneath(origin), _beneath(culprit)
+    saving, writing = beneath(origin), beneath(culprit)
     pairs = enumerate(zip(saving, writing, strict=False))
     parting = next(
         (i for i, (a, b) in pairs if (a.file, a.line) != (b.file, b.line)), len(writing) - 1

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from gradblame.diagnosis import events
+from gradblame.diagnosis.conflict import beneath
 from gradblame.diagnosis.kinds import (
     checkpoint_mismatch,
     graph_cut,
@@ -64,7 +65,9 @@ def _cause_key(finding: Finding, seen: events.Observation) -> Hashable:
     if isinstance(seen, events.Conflict) and seen.write and seen.write.optimizer:
         # A helper may step several optimizers from one line.
         return place, tuple((frame.file, frame.line) for frame in site.stack if not frame.library)
-    return place, finding.write_op
+    # One line can call several modules, as a `Sequential` does.
+    modules = [(frame.file, frame.line) for frame in beneath(site) if frame.function == "forward"]
+    return place, tuple(modules[-1:])
 
 
 def _absorb(scene: Scene, first: Finding, repeat: Finding) -> None:

@@ -1,8 +1,10 @@
 """Stands around every `backward()` and `autograd.grad()`, and lets the checks look on."""
 
+import contextlib
 import functools
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -117,6 +119,18 @@ class Check:
         """`completed` says that the script ran to its end."""
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A walk makes many objects and no cycles, and collecting meanwhile would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class BackwardTap:
     def __init__(self, recorder: Recorder, nodes: NodeTap, checks: list[Check]) -> None:
         self.recorder = recorder
@@ -138,21 +152,24 @@ class BackwardTap:
         shielded, clock = self.recorder.shielded, self.recorder.timeline
         if clock.step > self.recorder.instruments.get("last_step", clock.step):
             raise SystemExit  # the rerun has seen what it came for
-        call = shielded(self._begin)(outputs, args, kwargs)
+        with _collector_paused():
+            call = shielded(self._begin)(outputs, args, kwargs)
         if call is None:
             return engine(outputs, *args, **kwargs)
         clock.backwards_running += 1
         self.running.append(call)
         try:
-            for check in self._checks:
-                shielded(check.before)(call)
+            with _collector_paused():
+                for check in self._checks:
+                    shielded(check.before)(call)
             # Holding the script's variables through the pass would delay their release.
             vars(call).pop("names", None)
             with self._nodes.warnings_as_without():
                 gradients = engine(outputs, *args, **kwargs)
         except Exception as error:
             self._nodes.reword_as_without(error)
-            shielded(self._explain)(call, error)
+            with _collector_paused():
+                shielded(self._explain)(call, error)
             raise
         else:
             for check in self._checks:

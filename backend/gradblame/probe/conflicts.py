@@ -10,6 +10,7 @@ from .backward import Backward
 from .carriers import describe_carrier
 from .internals import Layout
 from .memory import Memory, Write
+from .stacks import Stack
 from .timeline import Stamp
 from .trace import Fields
 
@@ -26,6 +27,8 @@ class Conflict:
     saved_version: int
     current_version: int
     write: Write | None
+    saved_at: Stack | None = None
+    """Where it was saved, if that is not where the node was made."""
 
     @property
     def key(self) -> Any:
@@ -46,7 +49,11 @@ def describe_conflict(call: Backward, conflict: Conflict) -> Fields:
     return {
         "node": node,
         "slot": conflict.slot,
-        "saved": recorder.where_of(conflict.stamp, names),
+        "saved": (
+            recorder.where(conflict.saved_at, conflict.stamp.step)
+            if conflict.saved_at and conflict.stamp
+            else recorder.where_of(conflict.stamp, names)
+        ),
         "needed": call.needed(),
         "tensor": {
             "name": memory and (names.storage(memory) or memory.name),

@@ -22,7 +22,7 @@ from .stacks import Stack, on_line
 T = TypeVar("T")
 
 _TO_PYTHON = {"item", "tolist", "numpy", "__float__", "__int__", "__array__"}
-_FROM_PYTHON = {"tensor", "as_tensor", "asarray", "full", "new_tensor"}
+_FROM_PYTHON = {"tensor", "as_tensor", "asarray", "from_numpy", "full", "new_tensor"}
 _DELIBERATE = {"detach", "detach_", "data", "no_grad"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "truediv", "mse_loss", "l1_loss"}
 _ONLY_FIRST = ("_as", "to")
@@ -81,6 +81,7 @@ class FlowTracker:
         self._next_bit = 1
         self._flows: ByTensor[Flows] = ByTensor()
         self._by_memory: weakref.WeakKeyDictionary[Any, Flows] = weakref.WeakKeyDictionary()
+        self._poured: weakref.WeakKeyDictionary[Any, Flows] = weakref.WeakKeyDictionary()
         self._grad_off: Stack | None = None
         self._escapes: collections.deque[tuple[Any, Any, Flows]] = collections.deque(maxlen=32)
         self.used = 0
@@ -104,7 +105,9 @@ class FlowTracker:
             self._flows.set(tensor, known)
         flows = dict(known)
         if tensor.requires_grad and internals.base_of(tensor) is None and tensor.is_leaf:
-            flows[None] = self.bit(tensor)
+            bit = flows[None] = self.bit(tensor)
+            poured = self._poured.get(self._recorder.memories.of(tensor), {})
+            _merge(flows, {cut: bits & ~bit for cut, bits in poured.items() if bits & ~bit})
         elif tensor.requires_grad:
             for cut, bits in known.items():
                 if cut and cut.op == "apply":  # the Function's own node carries the gradient on
@@ -142,8 +145,10 @@ class FlowTracker:
     def follow(
         self, op: str, args: Any, inputs: list[Tensor], result: Any, outputs: list[Tensor]
     ) -> None:
-        if op == "grad" or op.endswith("_like") or (op.startswith("new_") and op != "new_tensor"):
+        if op.endswith("_like") or (op.startswith("new_") and op != "new_tensor"):
             return  # these take a shape at most
+        if op == "grad" and not isinstance(result, tuple):
+            return  # the attribute, not `autograd.grad`
         if not outputs and op not in _TO_PYTHON:
             return
         if inputs and inputs[0].is_leaf and _is_converting_a_module():
@@ -156,10 +161,16 @@ class FlowTracker:
                 self._escapes.append(
                     (result if type(result) is float else None, self._user_code(), flows)
                 )
+        some_have_graph = any(output.requires_grad for output in outputs)
         for output in outputs:
             rewritten = any(output is each for each in inputs)
-            if rewritten and output.requires_grad and not torch.is_grad_enabled():
+            unrecorded = op == "data" or not torch.is_grad_enabled()
+            if rewritten and (unrecorded or not output.requires_grad or self._is_alias(output)):
+                self._pour(op, args, inputs, output)
+            if rewritten and unrecorded and output.requires_grad:
                 continue  # an update of a parameter
+            if output.is_floating_point() and some_have_graph and not output.requires_grad:
+                continue  # it belongs to another input, as in `broadcast_tensors`
             kept = output.requires_grad and (rewritten or output.grad_fn is not None)
             own = flows if kept or None not in flows else _sever(flows, self._cut(op))
             self._flows.set(output, own)
@@ -168,6 +179,20 @@ class FlowTracker:
                 self._flows.set(base, _merge(dict(self._flows.get(base) or {}), own))
             if not (output.requires_grad and rewritten and output.is_leaf):
                 self._by_memory[memory] = own
+
+    def _pour(self, op: str, args: Any, inputs: list[Tensor], output: Tensor) -> None:
+        """Values written into memory behind autograd's back reach any leaf that lives there."""
+        flows = self._gather(op, args, [each for each in inputs if each is not output])
+        # A parameter's update is made from gradients, and is no path for them.
+        flows = {cut: bits for cut, bits in flows.items() if not cut or cut.op != "grad"}
+        if flows:
+            memory = self._recorder.memories.of(output)
+            self._poured[memory] = _sever(flows, self._cut(op)) if None in flows else flows
+
+    def _is_alias(self, tensor: Tensor) -> bool:
+        """It came from `.data`."""
+        state = self._recorder.memories.of(tensor).unguarded
+        return bool(state and state.home_counter not in (None, internals.counter_of(tensor)))
 
     def _gather(self, op: str, args: Any, inputs: list[Tensor]) -> Flows:
         flows: Flows = {}

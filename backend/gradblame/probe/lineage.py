@@ -4,6 +4,7 @@ A function mode takes some modules off their fast paths, so it is never used in 
 output the user sees.
 """
 
+import functools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -55,13 +56,16 @@ class Lineage(TorchFunctionMode):
         self.flows = FlowTracker(recorder)
         self.refused: list[Tensor] = []
         """The tensors given to the last call that raised."""
-        make = torch.nn.Parameter.__new__
 
-        def make_parameter(kind: Any, *args: Any, **kwargs: Any) -> Any:
-            parameter = make(kind, *args, **kwargs)
-            recorder.shielded(self._after)("Parameter", args, list(_tensors(args)), [], parameter)
-            return parameter
+        def noting(op: str, make: Any, *args: Any, **kwargs: Any) -> Any:
+            """For the makers of tensors that a function mode is not told of."""
+            tensor = make(*args, **kwargs)
+            if not torch.compiler.is_compiling():
+                recorder.shielded(self._after)(op, args, list(_tensors(args)), [], tensor)
+            return tensor
 
+        make_parameter = functools.partial(noting, "Parameter", torch.nn.Parameter.__new__)
+        recorder.patches.wrap(torch, "from_numpy", functools.partial(noting, "from_numpy"))
         recorder.patches.replace(torch.nn.Parameter, "__new__", staticmethod(make_parameter))
         self.__enter__()  # type: ignore[no-untyped-call]
         recorder.patches.on_undo(lambda: self.__exit__(None, None, None))  # type: ignore[no-untyped-call]

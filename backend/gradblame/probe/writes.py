@@ -223,7 +223,7 @@ class WriteTap:
                 continue  # an op inside this one has recorded it
             self._finish(pending, after)
             if origin[0] == "set_" and (moved_to := self._memories.of(tensor)) is not memory:
-                self._finish((moved_to, *pending[1:5], None), after)
+                self._finish((moved_to, origin, counter, before, pending[4], None), after)
 
     def _optimizer_update(self, update: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Once seen op by op, torch's own optimizers are recorded as one write to each parameter.

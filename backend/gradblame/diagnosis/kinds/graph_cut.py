@@ -25,6 +25,10 @@ _HOW = {
     **dict.fromkeys(("tensor", "new_tensor", "Parameter"), _REWRAPPED),
     **dict.fromkeys(("detach", "detach_", "data"), _DETACHED),
     **dict.fromkeys(("no_grad", "inference_mode"), _NOT_RECORDED),
+    "grad": (
+        "The result of `autograd.grad` has no graph of its own unless it is asked for one.",
+        "Pass `create_graph=True`.",
+    ),
     "apply": (
         "A custom `Function`, which a reentrant checkpoint is too, runs without a graph, and is "
         "connected only through those of its tensor arguments that require a gradient.",

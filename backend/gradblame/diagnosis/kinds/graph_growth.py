@@ -10,6 +10,7 @@ from gradblame.report.finding import Evidence, Finding
 def diagnose(scene: Scene, seen: Growth) -> Finding:
     culprit = scene.site(seen.at) or only_computed_store(scene, last_name(seen.name))
     if culprit:
+        culprit.span = None  # the whole statement, not the op that happens to link the graphs
         culprit.title, culprit.label = "kept", "keeps the tensor, and with it the whole graph"
     how = "is built on its own earlier value" if seen.chained else "collects a tensor in each step"
     finding = Finding(

@@ -6,10 +6,13 @@ import math
 import re
 from collections.abc import Iterator
 
+import torch.utils.checkpoint
+
 from .. import internals
 from ..backward import Backward, Check
 from ..conflicts import Conflict, describe_conflict
 from ..memory import Memories, Memory, Write
+from ..stacks import Stack
 from ..trace import Fields
 from ..walk import VERSIONS, SavedVersions
 
@@ -98,6 +101,7 @@ class StaleCheck(Check):
         conflict = Conflict(
             call.walk.index_of(stamp), stamp, None, None, None, None, expected, current, None
         )
+        conflict.saved_at = _enclosing_checkpoint(stamp.stack) if stamp else None
         operands = [each for each in getattr(stamp, "operands", ()) if each.layout[0] == shape]
         fitting = [
             (each.memory, each.layout, write)
@@ -115,6 +119,15 @@ class StaleCheck(Check):
             if len({memory.number for memory, _, _ in fitting}) > 1:
                 conflict.memory = None
         return conflict
+
+
+def _enclosing_checkpoint(stack: Stack) -> Stack | None:
+    """Inside a non-reentrant checkpoint, the only versions checked are those of its arguments."""
+    entries, file = stack.all_entries(), torch.utils.checkpoint.__file__
+    calls = [i for i, (code, _) in enumerate(entries) if code.co_filename == file]
+    if calls and entries[calls[0]][0].co_name == "checkpoint":
+        return Stack(None, entries[: calls[0] + 1])
+    return None
 
 
 def _fitting_writes(memory: Memory, expected: int, current: int, after: int) -> Iterator[Write]:
