@@ -319,3 +319,27 @@ def test_findings_outlive_an_unrelated_error():
     )
     assert report.outcome == "findings"
     assert report.problem.message == "ZeroDivisionError: division by zero"
+
+
+def test_write_in_an_optimizers_closure_is_not_its_step():
+    finding = assert_blames(
+        "saved_tensor_modified",
+        """
+        def loss():
+            h = net(x).sigmoid()  # origin
+            h -= 0.5  # culprit
+            h.sum().backward()
+        opt.step(loss)
+        """,
+    )
+    assert finding.cause == "activation_overwritten"
+
+
+def test_activation_is_known_as_one_under_hooks():
+    finding = assert_blames("silent_mutation", SILENT["inside a non-reentrant checkpoint"])
+    assert finding.cause == "activation_overwritten"
+
+
+def test_late_optimizer_step_is_known_as_one():
+    finding = assert_blames("saved_tensor_modified", RAISED["optimizer step, late in the run"])
+    assert (finding.cause, finding.culprit.step) == ("optimizer_step", 10)

@@ -27,6 +27,8 @@ class Conflict:
     saved_version: int
     current_version: int
     write: Write | None
+    had_graph: bool = False
+    """It required a gradient when it was saved, which what a hook hands back may not show."""
     saved_at: Stack | None = None
     """Where it was saved, if that is not where the node was made."""
 
@@ -66,7 +68,9 @@ def describe_conflict(call: Backward, conflict: Conflict) -> Fields:
             "parameter"
             if (memory and names.is_parameter(memory)) or _is_trainable_leaf(owner)
             else "activation"
-            if slot.startswith("result") or (owner is not None and owner.requires_grad)
+            if conflict.had_graph
+            or slot.startswith("result")
+            or (owner is not None and owner.requires_grad)
             else "buffer"
         ),
         "write": write and trace.write(write),

@@ -22,6 +22,7 @@ class _Save(NamedTuple):
     memory: Memory
     clock: int
     node_clock: int
+    had_graph: bool
 
 
 class _Packed(NamedTuple):
@@ -79,7 +80,7 @@ class HookTap:
             region.note(tensor, *self._recorder.stacks.capture(sys._getframe()), timeline.step)
         memory = self._recorder.memories.of(tensor)
         unguarded(memory).packed = True
-        return _Save(memory, timeline.tick(), timeline.node_clock)
+        return _Save(memory, timeline.tick(), timeline.node_clock, tensor.requires_grad)
 
     def _note_packed(self, save: _Save | None, value: Any) -> None:
         if save and self._backward.running and isinstance(value, Tensor):
@@ -99,6 +100,7 @@ class HookTap:
         call, saved_by = self._backward.running[-1], save.node_clock
         index = call.walk.ids.get(node)
         conflict = Conflict(index, stamp_of(node), None, tensor, memory, None, 0, 0, None)
+        conflict.had_graph = save.had_graph
         self._silent.compare(
             call,
             conflict,

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import torch
+
 from .files import Files, library_version
 from .internals import Layout
 from .memory import Memory, Write
@@ -34,6 +36,19 @@ def send_to(descriptor: int) -> Callable[[bytes], None]:
             return
 
     return send
+
+
+def _is_optimizers_own(stack: Stack) -> bool:
+    """Within a `step`, and not within its closure, where Lightning runs the whole forward pass."""
+    codes = [code for code, _ in stack.all_entries()]
+    entered = [i for i, code in enumerate(codes) if code.co_filename.endswith(_OPTIMIZER_FILE)]
+    inside = codes[entered[0] :] if entered else []
+    step = next((code for code in inside if code.co_name == "step"), None)
+    if step is None:
+        return False
+    homes = (step.co_filename, os.path.dirname(torch.__file__), PROBE_FOLDER)
+    below = inside[inside.index(step) :]
+    return all(code.co_filename.startswith(homes) and code.co_name != "closure" for code in below)
 
 
 class Trace:
@@ -104,9 +119,7 @@ class Trace:
         return number
 
     def write(self, write: Write) -> Fields:
-        entries = write.stack.all_entries() if write.stack else ()
-        stepping = any(code.co_filename.endswith(_OPTIMIZER_FILE) for code, _ in entries)
-        stepping = stepping and any(code.co_name == "step" for code, _ in entries)
+        stepping = write.stack is not None and _is_optimizers_own(write.stack)
         return {
             "op": write.op,
             "layout": self.layout(write.layout),
