@@ -34,10 +34,13 @@ RULES = {
 }
 
 
-def sites():
+def sites(rule):
+    """A carrier is a whole statement. The other sites can be expressions too."""
+    is_carrier = rule in proposals.BY_CAUSE["earlier_graph"]
+    kinds = (ast.stmt,) if is_carrier else (ast.stmt, ast.Call, ast.BinOp, ast.Attribute)
     code = Code("script.py", SOURCE)
     for node in ast.walk(ast.parse(SOURCE)):
-        if isinstance(node, (ast.stmt, ast.Call, ast.BinOp, ast.Attribute)):
+        if isinstance(node, kinds):
             place = {"file": "script.py", "line": node.lineno, "span": code.span(node)}
             yield Site(**place, stack=[Frame(**place, function="<module>")])
     yield from (Site(file="script.py", line=line) for line in (0, 2, 99))
@@ -47,7 +50,7 @@ def sites():
 @pytest.mark.parametrize("rule", sorted(RULES, key=lambda rule: rule.__name__))
 def test_a_rule_gives_valid_python_or_nothing(rule):
     code = Workspace({"script.py": SOURCE.encode()})
-    for site, node in zip(sites(), itertools.cycle(["Pow", "Sqrt", "Div"])):
+    for site, node in zip(sites(rule), itertools.cycle(["Pow", "Sqrt", "Div"])):
         finding = Finding(
             kind="saved_tensor_modified",
             summary="",

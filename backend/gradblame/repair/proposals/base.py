@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import libcst as cst
 
+from gradblame.diagnosis.conflict import beneath
 from gradblame.repair.editing import Edit, Unsuitable, Workspace, descendants, dotted, parsed
 from gradblame.report.base import Frame, Site
 from gradblame.report.finding import Finding
@@ -64,9 +65,7 @@ def own_frames(site: Site | None) -> list[Frame]:
 
 def library_frames(site: Site | None) -> list[Frame]:
     """Those under the user's line."""
-    stack = site.stack if site else []
-    own = [index for index, frame in enumerate(stack) if frame.library is None]
-    return stack[own[-1] + 1 :] if own else []
+    return beneath(site) if site else []
 
 
 def root(name: str) -> str:
