@@ -126,7 +126,7 @@ def main() -> int:
         # Warm sandboxes gain nothing under a standing queue, and these runs use no optimizer.
         settings = {"rerun": False, "warm_sandboxes": 0}
         if options.postgres:
-            settings["database_url"] = stack.enter_context(Postgres()).new_database()
+            settings["database_url"] = stack.enter_context(Postgres(on_disk=True)).new_database()
             for number in range(2):
                 stack.enter_context(Worker(folder / f"worker{number}", slots=1, **settings))
         flags = ["--no-worker"] if options.postgres else []

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psycopg
 
+MEMORY = Path("/dev/shm")
+
 
 def _programs():
     on_path = shutil.which("initdb")
@@ -20,9 +22,12 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, on_disk=False):
+        # Deleting thousands of synced files can take longer than the tests that made them.
+        in_memory = not on_disk and MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 2**30
+        parent = MEMORY if in_memory else None
         # Not under pytest's folder, which only its owner may enter: PostgreSQL refuses to be root.
-        self._folder = Path(tempfile.mkdtemp(prefix="gradblame-postgres-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="gradblame-postgres-", dir=parent))
         self._user = {}
         if os.geteuid() == 0:
             nobody = pwd.getpwnam("nobody")
