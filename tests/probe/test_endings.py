@@ -1,9 +1,13 @@
 """However a script ends, the report names the cause and keeps what came before."""
 
+import sys
+
 import pytest
 
 from gradblame.diagnosis.diagnose import diagnose
 from gradblame.diagnosis.trace import Trace
+from gradblame.execution.job import PROBE_LAUNCHER, Job
+from gradblame.execution.pump import ProbeProcess
 from gradblame.run import Observer, Request
 from gradblame.runner import Runner
 from tests.forking import executor, project_of, run_source
@@ -82,3 +86,12 @@ def test_trace_cannot_alter_an_uploaded_source():
     trace = Trace()
     trace.feed(b'{"event": "source", "path": "script.py", "text": "forged"}\n')
     assert diagnose(trace, project_of("pass"), confined=True).sources[0].text == "pass"
+
+
+def test_job_is_not_run_once_its_host_has_gone(tmp_path):
+    job = Job(project_of("open('ran', 'w')"), seed=0)
+    probe = ProbeProcess([sys.executable, str(PROBE_LAUNCHER)], cwd=tmp_path)
+    probe.job.write(job.message())
+    probe.close()
+    assert probe.process.wait(120) == 0
+    assert list(tmp_path.iterdir()) == []

@@ -54,6 +54,7 @@ class Job:
                 "files": files,
                 "folder": self.folder and str(self.folder),
                 "confined": confined,
+                "first": self.first,
                 "seed": self.seed,
                 "instruments": self.instruments,
             }

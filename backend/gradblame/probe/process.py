@@ -6,6 +6,7 @@ import faulthandler
 import gc
 import json
 import os
+import select
 import signal
 import sys
 from collections.abc import Callable
@@ -22,16 +23,39 @@ if TYPE_CHECKING:
     from .recorder import Recorder
 
 _UNSUPPORTED_STATUS = 70
+_SANDBOX_NICENESS, _LATER_NICENESS = 5, 15
 
 
 def main(arguments: list[str]) -> None:
     job_pipe, trace_pipe = int(arguments[0]), int(arguments[1])
-    process = _Process(trace_pipe, warm="--warm" in arguments)
+    warm = "--warm" in arguments
+    if warm:
+        _yield_processor(_SANDBOX_NICENESS)
+    process = _Process(trace_pipe, warm)
     with open(job_pipe, "rb") as pipe:
         message = pipe.read()
-    if not message.strip():
-        os._exit(0)  # started ahead, and not needed after all
-    process.run(process.take(json.loads(message)))
+    # A sandbox dies with its host, unless the host died before that could be arranged.
+    if not message.strip() or _has_no_reader(trace_pipe):
+        os._exit(0)
+    job = json.loads(message)
+    if job["confined"]:
+        _yield_processor(_SANDBOX_NICENESS if job["first"] else _LATER_NICENESS)
+    process.run(process.take(job))
+
+
+def _has_no_reader(pipe: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLERR)
+    return bool(poller.poll(0))
+
+
+def _yield_processor(niceness: int) -> None:
+    """On a server, answering requests comes first, then first results, then reruns and fixes."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, niceness)
+        # A sandbox is a session of its own, which Linux may weigh as a whole.
+        with open("/proc/self/autogroup", "w") as group:
+            group.write(str(niceness))
 
 
 def arrive(job: dict[str, Any], trace_pipe: int) -> None:
