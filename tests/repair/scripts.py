@@ -6,7 +6,7 @@ from gradblame.run import Request
 from tests.forking import project_of, run_request, run_source
 
 HEAD = """\
-import torch
+import torch; torch.manual_seed(0)
 from torch import nn
 x, y = torch.randn(8, 4), torch.randn(8, 1)
 a, b = nn.Linear(4, 4), nn.Linear(4, 1)

@@ -155,9 +155,15 @@ def _is_progress(target: Finding, left: list[Finding], before: Files, after: Fil
     same_carrier = target.carrier_name == first.carrier_name
     if target.cause == "earlier_graph" and (same_carrier or first.kind == "graph_cut"):
         return False
+    if first.kind == "graph_cut" and _cuts_in(after) > _cuts_in(before):
+        return False
     same_place = stayed(target.origin, first.origin) and stayed(target.culprit, first.culprit)
     same_kind = (target.kind, _module(target)) == (first.kind, _module(first))
     return not (same_place and same_kind and same_carrier)
+
+
+def _cuts_in(files: Files) -> int:
+    return sum(data.count(b"no_grad") + data.count(b"detach") for data in files.values())
 
 
 def _module(finding: Finding) -> str | None:
