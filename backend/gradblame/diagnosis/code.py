@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 
+from gradblame.intake.trees import parse_tree
 from gradblame.report.base import Site, Span
 
 _LONGEST_QUOTE = 60
@@ -20,7 +21,7 @@ class Code:
     @functools.cached_property
     def _statements(self) -> list[ast.stmt]:
         try:
-            return [node for node in ast.walk(ast.parse(self._text)) if isinstance(node, ast.stmt)]
+            return [node for node in ast.walk(parse_tree(self._text)) if isinstance(node, ast.stmt)]
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return []
 

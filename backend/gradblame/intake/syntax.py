@@ -3,6 +3,8 @@
 import ast
 import warnings
 
+from gradblame.intake.trees import parse_tree
+
 FILENAME = "<intake>"
 # The script's own interpreter will warn about such things as a bad escape.
 warnings.filterwarnings("ignore", module=FILENAME)
@@ -20,7 +22,7 @@ COMMENT_OR_STRING = (
 
 def parse(code: str | bytes) -> ast.Module | SyntaxError:
     try:
-        return ast.parse(code, FILENAME)
+        return parse_tree(code, FILENAME)
     except SyntaxError as error:
         return error
     except (ValueError, RecursionError, MemoryError) as error:
