@@ -1,10 +1,14 @@
 """Executes a request's project, or a variant of it, and diagnoses each execution."""
 
 import codecs
+import contextlib
 import functools
 import secrets
+import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gradblame.diagnosis.diagnose import diagnose
@@ -50,20 +54,22 @@ class Runner:
     ) -> Execution:
         request, first = self.request, self.executions == 0
         self.executions += 1
-        job = Job(
-            project or request.project,
-            self._seed,
-            folder=request.folder,
-            invoked_as=request.invoked_as,
-            module=request.module,
-            first=first,
-            timeout=timeout,
-            instruments=instruments or {},
-        )
         sink = _Collector(self.observer, phase, first)
         self.observer.progress(Progress(phase="starting" if first else phase))
         started = time.monotonic()
-        ended = self._executor.execute(job, sink, self.observer.cancel)
+        with self._scratch_for(phase) as scratch:
+            job = Job(
+                project or request.project,
+                self._seed,
+                folder=request.folder,
+                scratch=scratch,
+                invoked_as=request.invoked_as,
+                module=request.module,
+                first=first,
+                timeout=timeout,
+                instruments=instruments or {},
+            )
+            ended = self._executor.execute(job, sink, self.observer.cancel)
         seconds = time.monotonic() - started
         diagnose_one = functools.partial(
             diagnose,
@@ -75,7 +81,25 @@ class Runner:
         trace, report = join_children(sink.collected, report, diagnose_one)
         report.output = sink.text()
         report.totals.seconds = round(seconds, 3)
+        if scratch:
+            _name_originals(report, scratch)
         return Execution(trace, report)
+
+    @contextlib.contextmanager
+    def _scratch_for(self, phase: Phase) -> Iterator[Path | None]:
+        """A trial may get as far as saving a model, which must not replace the user's."""
+        if self.request.folder is None or phase not in ("fixing", "verifying"):
+            yield None
+            return
+        with tempfile.TemporaryDirectory(prefix="gradblame-", ignore_cleanup_errors=True) as name:
+            yield Path(name).resolve()
+
+
+def _name_originals(report: Report, scratch: Path) -> None:
+    """Each trial has another copy, whose path would make their errors and output differ."""
+    report.output = report.output.replace(str(scratch), "")
+    if report.problem:
+        report.problem.message = report.problem.message.replace(str(scratch), "")
 
 
 class _Collector:

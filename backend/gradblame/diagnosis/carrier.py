@@ -2,7 +2,7 @@
 
 import ast
 
-from gradblame.diagnosis.code import last_name
+from gradblame.diagnosis.code import Code, last_name
 from gradblame.diagnosis.events import Carrier, Where
 from gradblame.diagnosis.scene import NEEDS_RERUN, Scene
 from gradblame.report.base import Frame, Site
@@ -85,15 +85,23 @@ def _choose_name(scene: Scene, carrier: Carrier) -> str | None:
 
 
 def _storing_site(scene: Scene, carrier: Carrier, name: str) -> Site | None:
-    stores = [(code, s) for code in scene.codes.values() for s in code.stores(last_name(name))]
+    stores = _stores(scene, name)
     # The statement that was running when the tensor was made is certain.
     for frame in reversed(_own_frames(scene, carrier.made)):
         for code, statement in stores:
             if code.path == frame.file and code.statement(frame.line) is statement:
                 return code.site(statement)
-    # Otherwise the only one that can store a computed value is as good.
-    computed = [(code, s) for code, s in stores if not _is_initial(s)]
+    return only_computed_store(scene, name)
+
+
+def only_computed_store(scene: Scene, name: str) -> Site | None:
+    """The statement that gives `name` a computed value, if no other can."""
+    computed = [(code, s) for code, s in _stores(scene, name) if not _is_initial(s)]
     return computed[0][0].site(computed[0][1]) if len(computed) == 1 else None
+
+
+def _stores(scene: Scene, name: str) -> list[tuple[Code, ast.stmt]]:
+    return [(code, s) for code in scene.codes.values() for s in code.stores(last_name(name))]
 
 
 def _is_initial(statement: ast.stmt) -> bool:
@@ -109,8 +117,3 @@ def _is_fresh(value: ast.expr | None) -> bool:
         makers = ("zeros", "ones", "empty", "rand", "full", "list", "dict", "deque", "defaultdict")
         return last_name(ast.unparse(value.func)).removeprefix("new_").startswith(makers)
     return value is None or isinstance(value, (ast.Constant, ast.Dict, ast.List))
-
-
-def only_computed_store(scene: Scene, name: str) -> Site | None:
-    nowhere = Carrier(names=[], made=None, used=None, edge=None, remade=True, retained=None)
-    return _storing_site(scene, nowhere, name)

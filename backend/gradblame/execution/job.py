@@ -30,6 +30,8 @@ class Job:
     folder: Path | None = None
     """Run the files in this folder, with the project's files standing in for their namesakes.
     Otherwise the probe writes the project's files into its working folder."""
+    scratch: Path | None = None
+    """An empty folder, in which the probe is to copy `folder` and run that instead."""
     invoked_as: str | None = None
     """`sys.argv[0]`, if it is not the entry."""
     module: bool = False
@@ -53,6 +55,7 @@ class Job:
                 "environment": project.environment,
                 "files": files,
                 "folder": self.folder and str(self.folder),
+                "scratch": self.scratch and str(self.scratch),
                 "confined": confined,
                 "first": self.first,
                 "seed": self.seed,

@@ -17,8 +17,9 @@ _LONGEST_LINE = 400
 
 
 class Files:
-    def __init__(self, root: str) -> None:
-        self.root = os.path.realpath(root)
+    def __init__(self, *roots: str) -> None:
+        """Several `roots` are copies of one project."""
+        self.roots = tuple(map(os.path.realpath, roots))
         self._own: dict[str, str | None] = {}
 
     def claim(self, filename: str, path: str) -> None:
@@ -34,19 +35,7 @@ class Files:
     def locate(self, filename: str) -> str | None:
         if filename.startswith(("<", PROBE_FOLDER)):
             return None
-        folder, name = os.path.split(filename)
-        folder, root = os.path.realpath(folder), os.path.join(self.root, "")
-        real = os.path.join(folder, name)
-        if not real.startswith(root):
-            real = os.path.realpath(real)  # a link from elsewhere into the project
-        if not real.startswith(root) or real.startswith(_STANDARD_LIBRARY):
-            return None
-        if folder == _COMMANDS != self.root:
-            return None  # such as `pytest`, in a virtual environment within the project
-        parts = os.path.relpath(real, self.root).split(os.sep)
-        if _INSTALLED.intersection(parts) or not linecache.getlines(filename):
-            return None
-        return "/".join(parts)
+        return next(filter(None, (_path_within(root, filename) for root in self.roots)), None)
 
     def describe(self, entry: Entry) -> dict[str, Any]:
         code, (line, last_line, column, end) = entry
@@ -66,6 +55,22 @@ class Files:
                 "end_column": _characters(linecache.getline(filename, last_line), end),
             }
         return frame
+
+
+def _path_within(root: str, filename: str) -> str | None:
+    folder, name = os.path.split(filename)
+    folder, prefix = os.path.realpath(folder), os.path.join(root, "")
+    real = os.path.join(folder, name)
+    if not real.startswith(prefix):
+        real = os.path.realpath(real)  # a link from elsewhere into the project
+    if not real.startswith(prefix) or real.startswith(_STANDARD_LIBRARY):
+        return None
+    if folder == _COMMANDS != root:
+        return None  # such as `pytest`, in a virtual environment within the project
+    parts = os.path.relpath(real, root).split(os.sep)
+    if _INSTALLED.intersection(parts) or not linecache.getlines(filename):
+        return None
+    return "/".join(parts)
 
 
 def _characters(line: str, byte_count: int) -> int:

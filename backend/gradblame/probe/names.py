@@ -125,7 +125,7 @@ def script_variables(files: Files, frames: list[types.FrameType]) -> list[tuple[
     for name, module in list(sys.modules.items()):
         scope = vars(module) if type(module) is types.ModuleType else {}
         path = scope.get("__file__")
-        if type(path) is str and path.startswith(files.root) and files.own_path(path):
+        if type(path) is str and path.startswith(files.roots) and files.own_path(path):
             variables += [
                 (f"{name}.{key}", value) for key, value in list(scope.items()) if key[:2] != "__"
             ]

@@ -112,7 +112,7 @@ class _Process:
         job.setdefault("wants_gpu", job["confined"] and script.mentions(MENTION))
         script.prepare()
         self._instruments = job["instruments"]
-        self._files = Files(script.root)
+        self._files = Files(*script.roots)
         # These stay in place beneath the probe, which a forked child takes off.
         Children(script.job_for_children(), self._pipe, self._run_child)
         if job["confined"]:

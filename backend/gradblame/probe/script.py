@@ -13,6 +13,7 @@ import sys
 import types
 from typing import Any
 
+from .mirror import Mirror
 from .patches import Patches
 
 _LARGEST_SOURCE = 2 << 20
@@ -20,15 +21,19 @@ _LARGEST_SOURCE = 2 << 20
 
 class Script:
     def __init__(self, job: dict[str, Any]) -> None:
-        self._job = job
-        self._folder = self.root = os.path.realpath(job["folder"] or ".")
-        self.filename = os.path.join(self.root, job["entry"])
-        files = job["files"].items()
+        self._job = job = _on_a_copy(job) if job["scratch"] else job
+        self._folder = self._root = os.path.realpath(job["folder"] or ".")
+        self.filename = os.path.join(self._root, job["entry"])
+        # An editable install, or an absolute path, imports from the original even beside a copy.
+        originals = [job["copied_from"]] if "copied_from" in job else []
         self._files = {
-            os.path.join(self.root, path): base64.b64decode(data) for path, data in files
+            os.path.join(folder, path): base64.b64decode(data)
+            for folder in (self._folder, *originals)
+            for path, data in job["files"].items()
         }
-        if not self.filename.startswith(os.path.join(self.root, "")):
-            self.root = os.path.dirname(self.filename)  # a launcher was given a script elsewhere
+        if not self.filename.startswith(os.path.join(self._root, "")):
+            self._root = os.path.dirname(self.filename)  # a launcher was given a script elsewhere
+        self.roots = (self._root, *originals)
 
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """Searches the job's files, arguments and environment."""
@@ -76,13 +81,13 @@ class Script:
     def _set_path_and_arguments(self) -> None:
         job = self._job
         if job["module"]:
-            folder = os.getcwd() if "rank" in job else self.root
+            folder = os.getcwd() if "rank" in job else self._root
         else:
             folder = os.path.dirname(os.path.realpath(self.filename))
         if not getattr(sys.flags, "safe_path", False):
             sys.path.insert(0, folder)
-        if folder != self.root and not job["folder"]:
-            sys.path.insert(1, self.root)  # an upload's entry may import from the project's top
+        if folder != self._root and not job["folder"]:
+            sys.path.insert(1, self._root)  # an upload's entry may import from the project's top
         named = ["-m", job["entry"]] if job["module"] else [job.get("invoked_as") or job["entry"]]
         sys.argv[:] = [named[0], *job["arguments"]]
         sys.orig_argv[1:] = [*named, *job["arguments"]]
@@ -108,6 +113,15 @@ class Script:
 
         Patches().wrap(importlib.machinery.SourceFileLoader, "get_code", get_code)
         Patches().wrap(io, "open_code", open_code)  # a spawned child reads the script through this
+
+
+def _on_a_copy(job: dict[str, Any]) -> dict[str, Any]:
+    mirror = Mirror(job["scratch"])
+    if "copied_from" not in job:  # a child process finds the copy made
+        original = os.path.realpath(job["folder"])
+        job = {**job, "folder": mirror.enter(original), "copied_from": original}
+    mirror.copy_on_write()
+    return job
 
 
 def _seed(seed: int) -> None:
