@@ -123,8 +123,8 @@ def main() -> int:
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        # Warm sandboxes gain nothing under a standing queue, and these runs use no optimizer.
-        settings = {"rerun": False, "warm_sandboxes": 0}
+        # None is the product's own default, which the tests' servers depart from.
+        settings = {"rerun": False, "warm_sandboxes": None}
         if options.postgres:
             settings["database_url"] = stack.enter_context(Postgres(on_disk=True)).new_database()
             for number in range(2):

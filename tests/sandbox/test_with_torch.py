@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -45,6 +46,13 @@ def test_data_loader_workers_deliver_their_batches(level):
     with sandbox(level, torch=True) as executor:
         report = report_on(executor, code)
     assert (report.output, report.environment.sandbox) == ("719400\n", level)
+
+
+def test_with_no_sandbox_a_script_is_still_blamed_and_yields_the_processor():
+    with sandbox("none", torch=True) as executor:
+        report = report_on(executor, CAUGHT_BUG + "import os; print(os.nice(0))")
+    assert (report.environment.sandbox, report.findings[0].culprit.line) == ("none", 3)
+    assert report.output == f"caught\n{max(5, os.nice(0))}\n"
 
 
 def test_finding_and_output_survive_the_time_limit_in_a_warm_sandbox():

@@ -9,46 +9,18 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from gradblame.errors import SetupError
-from gradblame.intake.project import Project
 from gradblame.report.model import Report
-from gradblame.report.reading import read_report
 from gradblame.server.refusals import Forbidden, TooMany
 from gradblame.server.schemas import OutputEvent
 from gradblame.server.settings import ServerSettings
 from gradblame.server.store import tables
 from gradblame.server.store.accounts import OWNER, Accounts
-from gradblame.server.store.attempts import Attempts, Superseded
-from gradblame.server.store.database import Database
+from gradblame.server.store.attempts import Superseded
 from gradblame.server.store.results import PackedReport
-from gradblame.server.store.runs import Runs
 from tests.server.reports import report
+from tests.server.stores import Store
 
 CLEAN = PackedReport.of(Report(outcome="clean"))
-
-
-class Store:
-    def __init__(self, settings):
-        self.database = Database(settings)
-        self.database.migrate()
-        self.accounts = Accounts(self.database, "token", session_days=30)
-        self.runs = Runs(self.database, max_queued=5)
-        self.attempts = Attempts(self.database, worker_timeout=60, max_attempts=2)
-
-    def submit(self):
-        project = Project(entry="a.py", files={"a.py": b"pass"})
-        options = {"title": "", "rerun": True, "fix": True, "basis": None, "sandbox": "full"}
-        return self.runs.submit(OWNER, project, **options).run_id
-
-    def claim(self, run_id, worker_id):
-        return self.attempts.claim(run_id, worker_id, "reduced")
-
-    def read(self, run_id):
-        run, body = self.runs.read(OWNER, run_id, "")
-        return run.status, body and read_report(body)
-
-    def change(self, statement):
-        with self.database.write() as connection:
-            connection.execute(statement)
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ class Jail:
         self.supervisors = supervisors
         self.probe = ProbeProcess(
             command,
-            options=["--warm"] if launch.warm else [],
+            options=["--yield", *(["--warm"] if launch.warm else [])],
             stdin=subprocess.DEVNULL,
             # Anything here could be read from inside, in /proc/1/environ.
             env={},

@@ -2,7 +2,8 @@
 
 An executor starts `python PROBE_LAUNCHER JOB_FD TRACE_FD`, writes `Job.message()` to the first
 pipe and closes it, and reads the trace from the second. The probe loads torch before it reads the
-job, so it can be started ahead; `--warm` makes it load the optimizers too.
+job, so it can be started ahead; `--warm` makes it load the optimizers too, and `--yield` lowers its
+priority before that.
 """
 
 import base64

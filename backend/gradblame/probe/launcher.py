@@ -1,4 +1,4 @@
-"""Usage: python launcher.py JOB_FD TRACE_FD [--warm]
+"""Usage: python launcher.py JOB_FD TRACE_FD [--yield] [--warm]
 
 Loads the folder that holds this file as a package, without putting anything on `sys.path`.
 `children.py` also runs it in a process that `multiprocessing` has spawned.

@@ -28,18 +28,17 @@ _SANDBOX_NICENESS, _LATER_NICENESS = 5, 15
 
 def main(arguments: list[str]) -> None:
     job_pipe, trace_pipe = int(arguments[0]), int(arguments[1])
-    warm = "--warm" in arguments
-    if warm:
-        _yield_processor(_SANDBOX_NICENESS)
-    process = _Process(trace_pipe, warm)
+    if "--yield" in arguments:
+        _yield_processor(_SANDBOX_NICENESS)  # loading torch is most of a short run
+    process = _Process(trace_pipe, warm="--warm" in arguments)
     with open(job_pipe, "rb") as pipe:
         message = pipe.read()
     # A sandbox dies with its host, unless the host died before that could be arranged.
     if not message.strip() or _has_no_reader(trace_pipe):
         os._exit(0)
     job = json.loads(message)
-    if job["confined"]:
-        _yield_processor(_SANDBOX_NICENESS if job["first"] else _LATER_NICENESS)
+    if job["confined"] and not job["first"]:
+        _yield_processor(_LATER_NICENESS)
     process.run(process.take(job))
 
 

@@ -1,0 +1,33 @@
+"""A server's store, used without a server."""
+
+from gradblame.intake.project import Project
+from gradblame.report.reading import read_report
+from gradblame.server.store.accounts import OWNER, Accounts
+from gradblame.server.store.attempts import Attempts
+from gradblame.server.store.database import Database
+from gradblame.server.store.runs import Runs
+
+
+class Store:
+    def __init__(self, settings):
+        self.database = Database(settings)
+        self.database.migrate()
+        self.accounts = Accounts(self.database, "token", session_days=30)
+        self.runs = Runs(self.database, max_queued=5)
+        self.attempts = Attempts(self.database, worker_timeout=60, max_attempts=2)
+
+    def submit(self, script="pass"):
+        project = Project(entry="a.py", files={"a.py": script.encode()})
+        options = {"title": "", "rerun": True, "fix": True, "basis": None, "sandbox": "full"}
+        return self.runs.submit(OWNER, project, **options).run_id
+
+    def claim(self, run_id, worker_id):
+        return self.attempts.claim(run_id, worker_id, "reduced")
+
+    def read(self, run_id):
+        run, body = self.runs.read(OWNER, run_id, "")
+        return run.status, body and read_report(body)
+
+    def change(self, statement):
+        with self.database.write() as connection:
+            connection.execute(statement)
