@@ -13,7 +13,10 @@ DOCS = Path(__file__).parents[2] / "docs"
     ("page", "names"),
     [
         ("findings.md", get_args(Kind) + get_args(Cause)),
-        ("report-format.md", {*Report.model_fields, *Finding.model_fields} - {"format"}),
+        (
+            "report-format.md",
+            {*Report.model_fields, *Finding.model_json_schema()["properties"]} - {"format"},
+        ),
     ],
 )
 def test_everything_is_documented(page, names):

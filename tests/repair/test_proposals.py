@@ -58,6 +58,26 @@ EXACT = {
         training("loss = b(a(x)).mean()\ntotal = total + loss", "total = 0"),
         ["total = total + loss.detach()"],
     ),
+    "value of a dictionary": (
+        training("d = {'h': a(x).exp()}\nd['h'] += 1\nloss = b(d['h']).mean()"),
+        ["d['h'] = d['h'] + 1"],
+    ),
+    "fast weights in a list": (
+        training(
+            "w = [a.bias.clone()]\n"
+            "g = torch.autograd.grad(w[0].sin().sum(), w, create_graph=True)\n"
+            "w[0] -= g[0]\nloss = b(x * w[0]).mean()"
+        ),
+        ["w[0] = w[0] - g[0]"],
+    ),
+    "meter that is also given numbers": (
+        training(
+            "loss = b(a(x)).mean()\ncount(0, loss.item())\ncount(1, b(x).mean())",
+            "sums = [0, 0]\ndef count(i, value):\n    sums[i] += value",
+            steps=40,
+        ),
+        ["count(1, b(x).mean().detach())"],
+    ),
     "inside a closure": (
         f"{HEAD}def closure():\n    h = a(x).sigmoid()\n    h -= 0.5\n    loss = h.pow(2).sum()\n"
         "    loss.backward()\n    return loss\n"
@@ -120,6 +140,51 @@ CHANGES_TRAINING = {
             "each.v = each.v.detach()",
         ],
     ),
+    "pairs of states in a list": (
+        training(
+            "s = [cell(a(x), s[0])]\nloss = b(s[0][0]).mean()",
+            "cell = nn.LSTMCell(4, 4)\ns = [None]",
+        ),
+        ["s = [tuple(part.detach() for part in each) for each in s]"],
+    ),
+    "state in a named tuple": (
+        training(
+            "s = State(a(x + s.h).tanh(), s.c.sin())\nloss = b(s.h).mean()",
+            "import collections\nState = collections.namedtuple('State', 'h c')\ns = State(x, x)",
+        ),
+        ["s = s._make(each.detach() for each in s)"],
+    ),
+    "state that is updated after the step": (
+        training("error = b(a(x)).pow(2).mean()\nloss = error / scale", "scale = 1")
+        + "    scale = 0.9 * scale + 0.1 * error\n",
+        ["scale = scale.detach()"],
+    ),
+    "state that starts from its first value": (
+        training(
+            "if h is None:\n    h = a(x).tanh()\nelse:\n    h = a(h).tanh()\nloss = b(h).mean()",
+            "h = None",
+        ),
+        ["h = h.detach()"],
+    ),
+    "table filled on first use": (
+        training("if t is None:\n    t = a(x).tanh()\nloss = b(t).mean()", "t = None"),
+        ["t = None"],
+    ),
+    "cached function": (
+        training(
+            "loss = b(table()).mean()",
+            "import functools\n@functools.cache\ndef table():\n    return a(x).tanh()",
+        ),
+        [],
+    ),
+    "old output from a helper that the forward pass shares": (
+        f"{HEAD}def policy():\n    return b(a(x)).tanh()\n"
+        "def collect():\n    return {'old': policy()}\n"
+        "def update(batch):\n    for i in range(4):\n"
+        "        ((policy() - batch['old']).exp() * y).mean().backward()\n        opt.step()\n"
+        "update(collect())\n",
+        ["return {'old': policy().detach()}"],
+    ),
     "lists filled side by side": (
         training(
             "terms.append(b(a(x)).mean())\nweights.append(step)\n"
@@ -139,6 +204,29 @@ CHANGES_TRAINING = {
     "losses wrapped in a new tensor": (
         training("h = a(x)\nloss = torch.tensor([b(h).mean(), h.mean()]).sum()"),
         ["loss = torch.stack([b(h).mean(), h.mean()]).sum()"],
+    ),
+    "matrix built from numbers": (
+        training("c = a.bias[0]\nloss = b(x).mean() + torch.tensor([[c, 0], [-1, c]]).sum()"),
+        [
+            "loss = b(x).mean() + torch.stack([torch.stack([c, torch.tensor(0.0)]), "
+            "torch.stack([torch.tensor(-1.0), c])]).sum()"
+        ],
+    ),
+    "two cuts, of which one shows only in a rerun": (
+        training("h = x * a.bias.data\nloss = b(h).mean() * float(a.weight.sum())"),
+        ["h = x * a.bias", "loss = b(h).mean() * a.weight.sum()"],
+    ),
+    "detached for one loss and used in two": (
+        training("h = a(x)\nh = h.detach()\nb(h).mean().backward()\nloss = b(h).pow(2).mean()"),
+        ["b(h.detach()).mean().backward()"],
+    ),
+    "sample without a gradient": (
+        training("loss = b(torch.distributions.Normal(a(x), 1).sample()).mean()"),
+        ["loss = b(torch.distributions.Normal(a(x), 1).rsample()).mean()"],
+    ),
+    "overflow in the branch not taken": (
+        training("h = a(x) * 500\nloss = b(torch.where(h > 0, h, h.exp())).mean()", steps=1),
+        ["loss = b(torch.where(h > 0, h, h.clamp_max(80).exp())).mean()"],
     ),
     "decorated forward pass": (
         training("loss = b(encode(x)).mean()", "@torch.no_grad()\ndef encode(v):\n    return a(v)"),

@@ -13,6 +13,7 @@ def add_carrier(scene: Scene, finding: Finding, carrier: Carrier) -> None:
     """Sets the carrier's fields, and adds the explanation and advice that go with it."""
     name = _choose_name(scene, carrier)
     finding.carrier_name, finding.carrier_edge = name, carrier.edge
+    finding.carrier_nesting = carrier.names[name] if name else []
     made_in = carrier.made.step if carrier.made else None
     site = _storing_site(scene, carrier, name) if name else None
     if site is not None:
@@ -81,7 +82,7 @@ def _choose_name(scene: Scene, carrier: Carrier) -> str | None:
         for name in carrier.names:
             if scene.codes[frame.file].mentions(frame.line, last_name(name)):
                 return name
-    return carrier.names[0] if carrier.names else None
+    return next(iter(carrier.names), None)
 
 
 def _storing_site(scene: Scene, carrier: Carrier, name: str) -> Site | None:

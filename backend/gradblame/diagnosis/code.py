@@ -146,8 +146,10 @@ def _flatten(targets: list[ast.expr]) -> Iterator[ast.expr]:
 
 
 def _variable(node: ast.AST | None) -> str | None:
-    """`x` for `x[0]`, `x.data` and `x.mul_(2)`."""
+    """`x` for `x[0]`, `x.data` and `x.mul_(2)`. A string picks from no tensor, so it stays."""
     while True:
+        if isinstance(node, ast.Subscript) and isinstance(getattr(node.slice, "value", None), str):
+            return _unparse(node)
         if isinstance(node, ast.Subscript) or (
             isinstance(node, ast.Attribute) and node.attr == "data"
         ):

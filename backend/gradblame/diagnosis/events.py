@@ -105,7 +105,8 @@ class Observation(BaseModel):
 
 
 class Carrier(BaseModel):
-    names: list[str]
+    names: dict[str, list[str]]
+    """The variables that hold it, each with the kinds of container on the way to the tensor."""
     made: Where | None
     used: Where | None
     edge: tuple[int, int] | None

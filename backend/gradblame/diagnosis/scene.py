@@ -65,6 +65,7 @@ def op_name(node_name: str) -> str:
     words = re.sub(r"Backward\d*$", "", node_name)
     if words == node_name or not node_name[-1].isdigit():
         return words  # a custom Function keeps its author's spelling
+    words = re.sub(r"(?<=\d)D", "d", words)  # as in `MaxPool2DWithIndices`
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", words).lower()
 
 

@@ -1,9 +1,10 @@
 """Finds the variable that takes an earlier step's graph into a later step."""
 
+import collections
 import re
 
 from .backward import Backward
-from .names import Names, graph_stamp
+from .names import Found, Names, graph_stamp
 from .recorder import Recorder
 from .timeline import Stamp
 from .trace import Fields
@@ -12,6 +13,7 @@ from .trace import Fields
 # noted as each of the first steps begins, and in a rerun as the failing step does.
 _NOTED_UNTIL_STEP = 4
 _MOST_NAMES = 8
+_CONTAINERS = (list, tuple, dict, collections.deque, set)
 
 
 def note_holders_at_step(recorder: Recorder) -> None:
@@ -24,10 +26,23 @@ def note_holders(recorder: Recorder, names: Names) -> None:
     for found in names.tensors:
         stamp = graph_stamp(found.value, recorder.memories)
         if stamp is not None and stamp.step < recorder.timeline.step:
-            held_as: list[str] = getattr(stamp, "held_as", [])
-            name = re.sub(r"(\[(\d+|…)\])+$", "", found.name)
+            held_as: dict[str, list[str]] = getattr(stamp, "held_as", {})
+            name, nesting = _variable_of(found)
             if name not in held_as and len(held_as) < _MOST_NAMES:
-                stamp.held_as = [*held_as, name]
+                stamp.held_as = {**held_as, name: nesting}
+
+
+def _variable_of(found: Found) -> tuple[str, list[str]]:
+    """For `states[1][0]`: `states`, and the kinds of container from there to the tensor."""
+    nesting: list[str] = []
+    while found.holder is not None and re.search(r"\[(\d+|…)\]$", found.name):
+        found = found.holder
+        kind = type(found.value)
+        base = next(each for each in _CONTAINERS if issubclass(kind, each))
+        nesting.insert(
+            0, "namedtuple" if base is tuple and hasattr(kind, "_make") else base.__name__
+        )
+    return found.name, nesting
 
 
 def describe_carrier(call: Backward, start: int | None) -> Fields | None:
@@ -51,10 +66,10 @@ def describe_carrier(call: Backward, start: int | None) -> Fields | None:
                 seen.add(user)
                 old.append(user)
 
-    def held_as(index: int) -> list[str]:
+    def held_as(index: int) -> dict[str, list[str]]:
         # A view that has been written to is noted under its base.
         nearby = (walk.stamps[each] for each in (index, *walk.inputs[index][:1]))
-        return next((stamp.held_as for stamp in nearby if stamp and hasattr(stamp, "held_as")), [])
+        return next((stamp.held_as for stamp in nearby if stamp and hasattr(stamp, "held_as")), {})
 
     last_old, first_new = next((pair for pair in crossings if held_as(pair[0])), crossings[0])
     made: Stamp = walk.stamps[last_old] or saved

@@ -48,7 +48,7 @@ class Stamp(list[str]):
     generation: Generation
     # Set on few stamps, so read with a default:
     freed_by: "Mark"
-    held_as: list[str]
+    held_as: dict[str, list[str]]
     operands: list[Any]
 
     @property

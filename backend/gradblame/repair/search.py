@@ -79,13 +79,18 @@ class Search:
     def _try(self, candidate: _Candidate, target: Finding, before: Files) -> Iterator[Fix]:
         project = self._project(candidate.files)
         trial = self._trials.candidate(project, Plan.of(candidate.findings))
-        left, after = trial.report.findings, {**before, **candidate.files}
+        # Some cuts show only in a rerun, and the original had more than this one.
+        cuts_remain = (
+            not trial.report.findings and sum(f.kind == "graph_cut" for f in candidate.findings) > 1
+        )
+        pinned = self._trials.pinned(project, trial) if cuts_remain else None
+        left, after = (pinned or trial.report).findings, {**before, **candidate.files}
         if (
             left
             and len(candidate.proposals) < _MOST_FAULTS
             and _is_progress(target, left, before, after)
         ):
-            report = self._trials.pinned(project, trial)
+            report = pinned or self._trials.pinned(project, trial)
             further = _Candidate(
                 candidate.files, candidate.proposals, (*candidate.findings, *report.findings)
             )
@@ -97,7 +102,9 @@ class Search:
                 return
         effect = " ".join(dict.fromkeys(p.effect for p in candidate.proposals if p.effect))
         verification = judge(self._trials, candidate.findings, project, trial, effect)
-        verdict = verification.verdict
+        verdict, problem = verification.verdict, trial.report.problem
+        if verdict == "rejected" and not left and problem and problem.cause == "exception":
+            return  # a wrong guess at what a variable holds, which tells the reader nothing
         if (
             verdict == "changes_training"
             and not effect

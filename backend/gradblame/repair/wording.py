@@ -10,7 +10,10 @@ from gradblame.report.model import Report
 
 def how_it_differs(comparison: Comparison, broken: list[Finding]) -> str:
     if broken and broken[0].kind == "graph_cut":
-        names = listing(broken[0].parameters) or "the parameters"
+        names = (
+            listing([n for f in broken if f.kind == "graph_cut" for n in f.parameters])
+            or "the parameters"
+        )
         return f"Gradients now reach {names}, which got none before."
     if broken:
         return "The gradients are finite where the original's were not."

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import libcst as cst
 
 from gradblame.repair.editing import Unsuitable, Workspace
-from gradblame.repair.proposals import carriers, cuts, graphs, numerics, order, writes
+from gradblame.repair.proposals import carriers, cuts, graphs, kept, numerics, order, writes
 from gradblame.repair.proposals.base import Context, Proposal, Rule
 from gradblame.report.finding import Finding
 from gradblame.report.model import Report
@@ -14,7 +14,15 @@ from gradblame.report.model import Report
 _OUT_OF_PLACE: list[Rule] = [writes.out_of_place, writes.inplace_flag]
 _CLONE_FIRST: list[Rule] = [writes.clone_saved, *_OUT_OF_PLACE, writes.clone_before_write]
 BY_CAUSE: dict[str | None, list[Rule]] = {
-    "earlier_graph": [carriers.compute_each_step, carriers.reset, carriers.clear, carriers.detach],
+    "earlier_graph": [
+        kept.drop_cache_decorator,
+        kept.empty_cache,
+        carriers.compute_each_step,
+        carriers.reset,
+        carriers.clear,
+        carriers.detach,
+        kept.detach_where_made,
+    ],
     "optimizer_step": [order.write_after_backward, order.forward_after_write],
     "parameter_written": [
         order.write_after_backward,
@@ -29,12 +37,24 @@ BY_KIND: dict[str, list[Rule]] = {
     "leaf_modified": [writes.leaf_write],
     "view_modified": [*_OUT_OF_PLACE, writes.clone_before_write, writes.clone_view],
     "nan_gradient": [numerics.keep_off_the_pole, numerics.pad_denominator],
-    "graph_cut": [cuts.keep_graph, cuts.stack_the_list, cuts.record_block, cuts.non_reentrant],
+    "graph_cut": [
+        cuts.detach_for_first_loss,
+        cuts.keep_graph,
+        cuts.stack_the_list,
+        cuts.record_block,
+        cuts.non_reentrant,
+        cuts.reparameterize,
+    ],
     "inference_tensor": [graphs.no_grad_for_inference_mode],
     "checkpoint_mismatch": [graphs.without_checkpoint],
-    "graph_growth": [graphs.store_detached],
+    "graph_growth": [graphs.store_detached, graphs.pass_detached],
 }
-_OVERWRITTEN: list[Rule] = [*_OUT_OF_PLACE, writes.clone_saved, writes.clone_before_write]
+_OVERWRITTEN: list[Rule] = [
+    *_OUT_OF_PLACE,
+    writes.clone_saved,
+    writes.rebind_item,
+    writes.clone_before_write,
+]
 
 
 def propose(

@@ -1,16 +1,21 @@
 """Mends a cut graph, where the cut is a conversion or a mode that can simply be left out."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
 
 from gradblame.repair.editing import (
     Edit,
+    assigned,
     called,
+    descendants,
     dotted,
     keyword,
+    method,
     parenthesized,
     quoted,
+    text,
     with_keyword,
 )
 from gradblame.repair.proposals.base import Context, Proposal
@@ -28,11 +33,50 @@ def keep_graph(context: Context) -> Iterator[Proposal]:
     for outer in context.code.ancestors(node):
         if outer is not node and _is_rewrap(outer) and (whole := _connected(outer)):
             node, new, edit = outer, whole, Edit({outer: whole})
-    if isinstance(context.code.parent(node), cst.Expr):
-        edit = Edit(remove=[context.code.statement(node)])
-        yield Proposal(f"Remove {quoted(node)}", edit)
+    parent = context.code.parent(node)
+    if parent and (isinstance(parent, cst.Expr) or _rebinds(parent, new)):
+        yield Proposal(f"Remove {quoted(parent)}", Edit(remove=[parent]))
     else:
         yield Proposal(f"Use {quoted(new)} in place of {quoted(node)}", edit)
+
+
+def detach_for_first_loss(context: Context) -> Iterator[Proposal]:
+    """As in a GAN: `fake = fake.detach()` suits the first loss, and spoils the second."""
+    code = context.code
+    node = code.node(context.finding.culprit)
+    cut, statement = code.parent(node), code.statement(node)
+    if cut is None or called(node) != "detach" or not _rebinds(cut, _connected(node)):
+        return
+    name, block = assigned(cut)[0], code.block(statement)
+    following = block[block.index(statement) + 1 :]
+    backwards = [
+        place
+        for place, each in enumerate(following)
+        if any(called(call) == "backward" for call in descendants(each, cst.Call))
+    ]
+    before = following[: backwards[0] + 1] if len(backwards) > 1 else []
+    if any(name in assigned(each) for each in before):
+        return
+    values = (arg.value for each in before for arg in descendants(each, cst.Arg))
+    if uses := [value for value in values if dotted(value) == name]:
+        edit = Edit({use: method(use, "detach") for use in uses}, remove=[cut])
+        yield Proposal(f"Detach `{name}` for the first backward call only", edit)
+
+
+def reparameterize(context: Context) -> Iterator[Proposal]:
+    node = context.code.node(context.finding.culprit)
+    if (
+        isinstance(node, cst.Call)
+        and isinstance(node.func, cst.Attribute)
+        and called(node) == "sample"
+    ):
+        edit = Edit({node.func.attr: cst.Name("rsample")})
+        yield Proposal("Draw with `rsample`, which keeps the graph", edit)
+
+
+def _rebinds(statement: cst.CSTNode, value: cst.BaseExpression | None) -> bool:
+    """Whether it is an assignment to just the variable `value`."""
+    return isinstance(statement, cst.Assign) and assigned(statement) == [dotted(value)]
 
 
 def _is_rewrap(node: cst.CSTNode) -> bool:
@@ -49,14 +93,20 @@ def _connected(node: cst.CSTNode) -> cst.BaseExpression | None:
         return _connected(node.func.value) or node.func.value
     if not node.args or not (_is_rewrap(node) or dotted(node.func) == "float"):
         return None
-    value = node.args[0].value
+    return parenthesized(_stacked(node.args[0].value))
+
+
+def _stacked(value: cst.BaseExpression) -> cst.BaseExpression:
+    """One tensor, with its graph, for a value or for nested lists of values."""
     if isinstance(value, (cst.List, cst.Tuple)):
-        elements = [e.with_changes(value=_connected(e.value) or e.value) for e in value.elements]
+        elements = [each.with_changes(value=_stacked(each.value)) for each in value.elements]
         value = value.with_changes(elements=elements)
     elif isinstance(value, cst.ListComp):
-        value = value.with_changes(elt=_connected(value.elt) or value.elt)
+        value = value.with_changes(elt=_stacked(value.elt))
+    elif re.fullmatch(r"-?\d+\.?\d*", text(value)):
+        return cst.parse_expression(f"torch.tensor({float(text(value))})")
     else:
-        return parenthesized(_connected(value) or value)
+        return _connected(value) or value
     return cst.Call(cst.parse_expression("torch.stack"), [cst.Arg(value)])
 
 

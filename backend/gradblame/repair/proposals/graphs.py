@@ -80,6 +80,16 @@ def store_detached(context: Context) -> Iterator[Proposal]:
         yield Proposal("Keep detached values", _detaching(stored))
 
 
+def pass_detached(context: Context) -> Iterator[Proposal]:
+    """A meter that is also given plain numbers cannot detach them itself, but its caller can."""
+    for call in context.calls(context.finding.culprit)[1:2]:
+        values = (
+            [arg.value for arg in call.args if not arg.star] if isinstance(call, cst.Call) else []
+        )
+        for value in [each for each in values if variables(each)][:_MOST_GUESSES]:
+            yield Proposal(f"Pass {quoted(method(value, 'detach'))}", _detaching([value]))
+
+
 def _detaching(values: list[cst.BaseExpression]) -> Edit:
     return Edit({value: method(value, "detach") for value in values})
 

@@ -12,6 +12,8 @@ _POLE_AT_ZERO = ("sqrt", "rsqrt", "log", "log2", "log10", "pow")
 _POLES_AT_ONE = ("acos", "asin", "atanh")
 # Both survive rounding to float32.
 _NEAR_ZERO, _NEAR_ONE = "1e-12", "1 - 1e-6"
+# `exp` overflows float32 at 88.7.
+_LARGEST_EXPONENT = "80"
 
 
 def keep_off_the_pole(context: Context) -> Iterator[Proposal]:
@@ -27,6 +29,9 @@ def keep_off_the_pole(context: Context) -> Iterator[Proposal]:
     elif op in _POLES_AT_ONE:
         new = method(operand, "clamp", "-1 + 1e-6", _NEAR_ONE)
         effect = f"Inputs of `{op}` within 1e-6 of 1 or -1 are now clamped, and get no gradient."
+    elif op == "exp":
+        new = method(operand, "clamp_max", _LARGEST_EXPONENT)
+        effect = f"Inputs of `exp` above {_LARGEST_EXPONENT} are now clamped, and get no gradient."
     else:
         return
     yield Proposal(f"Clamp {quoted(operand)} before `{op}`", Edit({operand: new}), effect)

@@ -51,9 +51,26 @@ def out_of_place(context: Context) -> Iterator[Proposal]:
     yield Proposal(f"Write it out of place, as {quoted(new)}", Edit({node: new}))
 
 
-def _augmented_out_of_place(node: cst.AugAssign) -> cst.Assign:
+def rebind_item(context: Context) -> Iterator[Proposal]:
+    """`items[i] = items[i] + x` makes a new tensor, if `items` is a list or a dictionary."""
+    node = context.code.node(context.finding.culprit)
+    if isinstance(node, cst.AugAssign) and _key_of(node.target) is not None:
+        new = _augmented_out_of_place(node, any_item=True)
+        yield Proposal(f"Write it out of place, as {quoted(new)}", Edit({node: new}))
+
+
+def _key_of(target: cst.BaseExpression) -> cst.BaseExpression | None:
+    """`k` for `x[k]`, if that is safe to evaluate twice."""
+    if not isinstance(target, cst.Subscript) or len(target.slice) > 1:
+        return None
+    index = target.slice[0].slice
+    is_pure = not any(descendants(target, cst.Call))
+    return index.value if isinstance(index, cst.Index) and is_pure else None
+
+
+def _augmented_out_of_place(node: cst.AugAssign, *, any_item: bool = False) -> cst.Assign:
     target = _without_data(node.target)
-    if dotted(target) is None:
+    if dotted(target) is None and not (any_item or isinstance(_key_of(target), cst.BaseString)):
         raise Unsuitable
     operator = getattr(cst, type(node.operator).__name__.removesuffix("Assign"))()
     symbol, right = text(operator), node.value
