@@ -340,6 +340,49 @@ def test_activation_is_known_as_one_under_hooks():
     assert finding.cause == "activation_overwritten"
 
 
+def test_output_of_a_custom_function_is_known_as_an_activation():
+    finding = assert_blames(
+        "saved_tensor_modified",
+        """
+        class Exp(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, t):
+                ctx.save_for_backward(out := t.exp())
+                return out
+            @staticmethod
+            def backward(ctx, slope):
+                return slope * ctx.saved_tensors[0]
+        y = Exp.apply(w)
+        y += 1  # culprit
+        y.sum().backward()
+        """,
+    )
+    assert (finding.cause, finding.tensor.name) == ("activation_overwritten", "y")
+
+
+def test_table_is_not_named_after_the_loss_that_is_one_of_its_cells():
+    body = """
+        def fill(table):
+            best = torch.minimum(table[0], table[1])
+            table[2] = best  # culprit
+            return table[2]
+        loss = fill(w[0] * 2)
+        loss.backward()
+    """
+    assert assert_blames("saved_tensor_modified", body).tensor.name == "table"
+
+
+def test_summary_uses_the_scripts_own_words():
+    body = """
+        state = {"map": w[None] * 2}
+        loss = F.max_pool2d(state["map"], 2).sum()
+        state["map"] += 1  # culprit
+        loss.backward()
+    """
+    summary = assert_blames("saved_tensor_modified", body).summary
+    assert "changed `state['map']` after `max_pool2d_with_indices` had saved it" in summary
+
+
 def test_late_optimizer_step_is_known_as_one():
     finding = assert_blames("saved_tensor_modified", RAISED["optimizer step, late in the run"])
     assert (finding.cause, finding.culprit.step) == ("optimizer_step", 10)

@@ -168,6 +168,32 @@ SCRIPTS = {
         for step in range(20):
             update(net(x).pow(2).mean())
     """,
+    ("checkpoint_mismatch", "setting changed in a step that begins inside the checkpoint"): """
+        settings = {"k": 3}
+        def route(t):
+            return net(t).topk(settings["k"]).values.exp()  # origin
+        for step in range(5):
+            y = checkpoint(route, x, use_reentrant=False)
+            if step == 3:
+                settings["k"] -= 1  # culprit
+            update(y.sum())
+    """,
+    ("graph_growth", "beside a list of the latest losses"): """
+        usage, recent = torch.zeros(4), []
+        for step in range(30):
+            h = net(x)
+            usage += h.mean(0)  # culprit
+            update(loss := h.pow(2).mean())
+            recent = [*recent[-3:], loss]
+    """,
+    ("graph_growth", "beside a deque with a limit"): """
+        import collections
+        recent, kept = collections.deque(maxlen=5), {"losses": []}
+        for step in range(30):
+            update(loss := net(x).pow(2).mean())
+            recent.append(loss)
+            kept["losses"].append(loss)  # culprit
+    """,
     ("graph_growth", "list on a class"): """
         class Stats:
             losses = []

@@ -21,7 +21,10 @@ def calls():
     for op in op_db:
         for dtype in (torch.float32, torch.int64, torch.complex64) if op.inplace_variant else ():
             if op.supports_dtype(dtype, "cpu"):
-                samples = itertools.islice(op.sample_inputs("cpu", dtype), SAMPLES_PER_OP)
+                # Not `sample_inputs`, which spends minutes inspecting the stack.
+                torch.manual_seed(0)
+                every = op.sample_inputs_func(op, "cpu", dtype, False)
+                samples = itertools.islice(every, SAMPLES_PER_OP)
                 found += [(op.name, op.inplace_variant, s.input, s.args, s.kwargs) for s in samples]
     runnable = {op.name for op in op_db if op.inplace_variant and op.supported_dtypes("cpu")}
     assert {call[0] for call in found} == runnable

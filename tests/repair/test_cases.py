@@ -11,7 +11,7 @@ from gradblame.pipeline import compare
 from gradblame.run import Observer, Request
 from tests.forking import CASES, executor, run_folder, run_plain
 
-NEEDS_JUDGEMENT = {"cut_argmax_dice", "silent_tbptt_alias_optimizer", "tbptt_overlapping_windows"}
+NEEDS_JUDGEMENT = {"cut_argmax_dice"}
 CHANGES_TRAINING = {
     *("carried_hidden_state", "freed_accumulated_loss", "freed_lstm_state"),
     "loss_list_never_cleared",
@@ -72,6 +72,8 @@ def test_a_tempting_repair_is_rejected(name, tmp_path):
     ("name", "verdict"),
     [
         *((name, "changes_training") for name in sorted(NEEDS_JUDGEMENT)),
+        ("silent_tbptt_alias_optimizer", "changes_training"),
+        ("tbptt_overlapping_windows", "changes_training"),
         ("gan_step_order", "changes_training"),
         ("silent_fused_optimizer", "exact"),
         ("freed_output_buffer", "exact"),

@@ -78,6 +78,36 @@ EXACT = {
         ),
         ["count(1, b(x).mean().detach())"],
     ),
+    "slices of a table": (
+        training("t = a(x)\nt[2] = torch.minimum(t[0], t[1])\nloss = b(t).mean()"),
+        ["t[2] = torch.minimum(t[0].clone(), t[1].clone())"],
+    ),
+    "write through a loop variable": (
+        training(
+            "p, q = a(x).split(2, 1)\nfor v in (p, q):\n    v *= 2\nloss = b(x).sum() * p.sum()"
+        ),
+        ["p, q = [part.clone() for part in a(x).split(2, 1)]"],
+    ),
+    "weights written within the forward pass": (
+        training(
+            "loss = forward(a(x))",
+            "def forward(h):\n    out = b(h)\n    b.weight.detach().mul_(2)\n    return out.sum()",
+        ),
+        [
+            "out = torch.func.functional_call(b, "
+            "{name: p.clone() for name, p in b.named_parameters()}, (h,))"
+        ],
+    ),
+    "update and projection of one leaf": (
+        f"{HEAD}w = torch.ones(4, requires_grad=True)\nfor i in range(4):\n"
+        "    (x @ w).sum().backward()\n    w -= 0.1 * w.grad\n    w.clamp_(0, 1)\n    w[0] = 0\n",
+        ["with torch.no_grad():", "w -= 0.1 * w.grad", "w.clamp_(0, 1)", "w[0] = 0"],
+    ),
+    "rows of a Jacobian": (
+        f"{HEAD}out = a(x.requires_grad_()).tanh()\nfor i in range(4):\n"
+        "    print(torch.autograd.grad(out[0, i], x))\n",
+        ["print(torch.autograd.grad(out[0, i], x, retain_graph=True))"],
+    ),
     "inside a closure": (
         f"{HEAD}def closure():\n    h = a(x).sigmoid()\n    h -= 0.5\n    loss = h.pow(2).sum()\n"
         "    loss.backward()\n    return loss\n"
@@ -169,6 +199,38 @@ CHANGES_TRAINING = {
     "table filled on first use": (
         training("if t is None:\n    t = a(x).tanh()\nloss = b(t).mean()", "t = None"),
         ["t = None"],
+    ),
+    "dictionary filled on first use": (
+        training("if 0 not in t:\n    t[0] = a(x).tanh()\nloss = b(t[0]).mean()", "t = {}"),
+        ["t.clear()"],
+    ),
+    "weights derived in the constructor": (
+        training(
+            "loss = b(x @ m.w).mean()",
+            "class M:\n    def __init__(self):\n        self.w = a.weight.exp()\nm = M()",
+        ),
+        ["pass", "", "@property", "def w(self):", "return a.weight.exp()"],
+    ),
+    "output kept for the next step": (
+        training("now = b(a(x))\nloss = (now - last).pow(2).mean()", "last = 0")
+        + "    last = now\n",
+        ["last = last.detach()"],
+    ),
+    "function from the math module": (
+        training("loss = b(x).mean() * math.exp(a.bias[0])", "import math"),
+        ["loss = b(x).mean() * torch.exp(a.bias[0])"],
+    ),
+    "numbers taken out as a list": (
+        training(
+            "loss = scaled(*a.bias.tolist())", "def scaled(k, *_):\n    return b(x).mean() * k"
+        ),
+        ["loss = scaled(*a.bias.unbind())"],
+    ),
+    "decorated generator": (
+        training(
+            "loss = b(next(codes())).mean()", "@torch.no_grad()\ndef codes():\n    yield a(x)"
+        ),
+        [],
     ),
     "cached function": (
         training(

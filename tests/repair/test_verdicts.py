@@ -22,7 +22,7 @@ def test_an_out_of_place_edit_is_exact_and_lists_its_checks():
     checks = {check.name: check for check in verification.checks}
     assert all(check.passed for check in checks.values())
     assert checks["Runs past the failure"].detail == "It ran 8 steps, to its end."
-    assert "4 tensors in steps 1, 2, 3, 4, 8" in checks["Same gradients"].detail
+    assert "4 tensors in steps 1 to 8" in checks["Same gradients"].detail
     assert "tolerance of 0.0001" in checks["Same gradients"].detail
 
 
@@ -44,7 +44,7 @@ def test_summing_two_losses_equals_two_backward_calls():
         (("h += 1", "h = h + 1.01"), "In step 1 the loss differs"),
         (("h += 1", "h = h * 0.5 + h.detach() * 0.5 + 1"), "gradients of `a.weight` and `a.bias`"),
         ((*MEND, "lr=0.1", "lr=0.11"), "In step 2 the values of"),
-        (("h += 1", "h = h + (1 if step < 6 else 2)"), "In step 8"),
+        (("h += 1", "h = h + (1 if step < 6 else 2)"), "In step 7"),
     ],
     ids=["loss", "gradient only", "update only", "long after the failure"],
 )
@@ -59,6 +59,33 @@ def test_one_wrong_element_in_a_large_gradient_is_seen():
     script = training("h = w.exp()\nh += 1\nloss = h.sum()", setup, steps=1)
     hook = "h = h + 1; h.register_hook(lambda g: g * (torch.arange(21000) != 12345).view(300, 70))"
     assert verdict_on(script, "h += 1", hook).verdict == "changes_training"
+
+
+@pytest.mark.parametrize("step", [6, 40])
+def test_a_difference_in_one_late_step_is_seen(step):
+    script = OVERWRITTEN.replace("range(8)", "range(45)")
+    verdict = verdict_on(script, "h += 1", f"h = (h.detach() if step == {step} else h) + 1")
+    assert verdict.verdict == "changes_training"
+
+
+def test_an_average_of_the_weights_need_not_learn():
+    script = training(
+        "h = a(x).tanh()\nh += 1\nloss = (b(h) - slow(x)).pow(2).mean()", "slow = nn.Linear(4, 1)"
+    )
+    script += "    slow.weight.data.lerp_(b.weight.data, 0.1)\n"
+    verdict = verdict_on(script, "h += 1", "h = h + 1", "slow(x)", "slow(x).detach()")
+    assert verdict.verdict == "changes_training"
+
+
+def test_modules_that_share_a_loop_variable_are_told_apart():
+    script = (
+        "import torch\nheads = [torch.nn.Linear(2, 1) for _ in range(3)]\n"
+        "w = torch.ones(2, requires_grad=True)\n"
+        "for head in heads * 2:\n    h = w.exp()\n    h += 1\n    head(h).backward()\n"
+        "    w.data -= 0.1 * w.grad\n"
+    )
+    verdict = verdict_on(script, "h += 1", "h = h + 1", "backward()", "backward(inputs=[w])")
+    assert verdict.verdict == "changes_training"
 
 
 def test_detaching_the_state_stops_gradients_at_the_step():

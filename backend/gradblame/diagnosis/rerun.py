@@ -48,7 +48,9 @@ def _instruments(seen: events.Observation, step: int) -> dict[str, Any]:
         case events.Cut():
             wanted.update(lineage=True, cuts=True, starved=seen.ordinals)
         case events.CheckpointMismatch():
-            wanted["checkpoint_steps"] = [seen.at.step or step]
+            # A step begins with its first node, which may be inside the checkpoint.
+            step = seen.at.step or step
+            wanted["checkpoint_steps"] = [step - 1, step]
     return wanted
 
 

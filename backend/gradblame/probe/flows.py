@@ -26,6 +26,8 @@ _FROM_PYTHON = {"tensor", "as_tensor", "asarray", "from_numpy", "full", "new_ten
 _DELIBERATE = {"detach", "detach_", "data", "no_grad"}
 _ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "truediv", "mse_loss", "l1_loss"}
 _ONLY_FIRST = ("_as", "to")
+_MOST_NUMBERS = 256
+_MODE_DECORATORS = ("decorate_context", "generator_context")
 
 
 class Rank(enum.IntEnum):
@@ -83,7 +85,9 @@ class FlowTracker:
         self._by_memory: weakref.WeakKeyDictionary[Any, Flows] = weakref.WeakKeyDictionary()
         self._poured: weakref.WeakKeyDictionary[Any, Flows] = weakref.WeakKeyDictionary()
         self._grad_off: Stack | None = None
-        self._escapes: collections.deque[tuple[Any, Any, Flows]] = collections.deque(maxlen=32)
+        self._escapes: collections.deque[tuple[set[float], Any, Flows]] = collections.deque(
+            maxlen=32
+        )
         self.used = 0
         """The leaves that some op has taken."""
         self.reaching: Flows = {}
@@ -132,7 +136,7 @@ class FlowTracker:
             stack, _ = self._recorder.stacks.capture(sys._getframe())
             # As a decorator, the line to change is the one above the function.
             frames = running_frames()[-3:]
-            wrapper = next((f for f in frames if f.f_code.co_name == "decorate_context"), None)
+            wrapper = next((f for f in frames if f.f_code.co_name in _MODE_DECORATORS), None)
             code = wrapper and getattr(variables_of(wrapper).get("func"), "__code__", None)
             self._grad_off = (
                 on_line(stack.all_entries(), code, code.co_firstlineno) if code else stack
@@ -158,9 +162,9 @@ class FlowTracker:
         if op in _TO_PYTHON:
             flows = _sever(flows, self._cut(op)) if None in flows else flows
             if flows:
-                self._escapes.append(
-                    (result if type(result) is float else None, self._user_code(), flows)
-                )
+                values = result[:_MOST_NUMBERS] if type(result) is list else [result]
+                numbers = {value for value in values if type(value) is float}
+                self._escapes.append((numbers, self._user_code(), flows))
         some_have_graph = any(output.requires_grad for output in outputs)
         for output in outputs:
             rewritten = any(output is each for each in inputs)
@@ -201,10 +205,10 @@ class FlowTracker:
             is_index = selects and not (tensor.is_floating_point() or tensor.is_complex())
             _merge(flows, self.of(tensor), Rank.INDEX if is_index else Rank.VALUE)
         numbers = [arg for arg in args if isinstance(arg, float)]
-        for value, code, escaped in self._escapes if numbers else ():
-            if value in numbers and not value.is_integer():
+        for values, code, escaped in self._escapes if numbers else ():
+            if any(number in values and not number.is_integer() for number in numbers):
                 _merge(flows, escaped)
-            elif value is not None and code is self._user_code():
+            elif values and code is self._user_code():
                 _merge(flows, escaped, Rank.THROUGH_PYTHON)
         if op in _FROM_PYTHON and not inputs:
             _merge(flows, self._from_latest_escape())

@@ -195,14 +195,22 @@ def unpack_error(node: Node, slot: str, handle: Any) -> str | None:
     try:
         if name == slot:
             getattr(node, "_saved_" + name)
-        elif hasattr(handle, "unpack"):
+        elif hasattr(handle, "unpack") and not is_saved_output(handle):
             handle.unpack()
         else:
             getattr(node, "saved_tensors" if name == "tensors" else "_saved_" + name)
     except RuntimeError as error:
-        # The version is checked before the owner that an output needs.
-        return None if "No grad_fn" in str(error) else str(error)
+        return str(error)
     return None
+
+
+def is_saved_output(handle: Any) -> bool:
+    """A node's own output can be unpacked only through the node, with all else in its list."""
+    try:
+        handle.unpack()
+    except (RuntimeError, AttributeError) as error:
+        return "No grad_fn" in str(error)
+    return False
 
 
 def on_new_node(patches: Patches, stamp: Callable[[], list[str]]) -> None:

@@ -4,9 +4,11 @@ A tensor is sent as a sketch, a few fixed random projections. The distance betwe
 estimates the distance between the tensors, so the trace stays small whatever the model's size.
 """
 
+import itertools
 import math
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -24,7 +26,7 @@ from .stacks import Stack
 from .trace import Fields
 
 _PROJECTIONS, _COLUMNS = 16, 256
-_FIRST_STEPS = 2
+_FIRST_STEPS = 16
 _MOST_LOSSES, _MOST_READINGS = 512, 64
 
 
@@ -51,6 +53,12 @@ class Measuring(Check):
         self._names: dict[tuple[int, int], str] = {}
         self._first_values: dict[tuple[int, int], Fields | None] = {}
         self._nested: list[Tensor] = []
+        self._owners: weakref.WeakValueDictionary[str, Tensor] = weakref.WeakValueDictionary()
+        self._last_call = 0, 0
+        """Its step and its clock."""
+        self._end_of_earlier_step = 0
+        self._unplanned = 0
+        """The step that is measured only in case it is the last."""
         before_step = recorder.shielded(self._before_step)
 
         def hook(optimizer: Optimizer, *_: Any) -> None:
@@ -63,6 +71,9 @@ class Measuring(Check):
         if self._recorder.timeline.backwards_running > 1 or internals.in_transform():
             return
         self._stop_if_done()
+        if call.mark.step != self._last_call[0]:
+            self._end_of_earlier_step = self._last_call[1]
+        self._last_call = call.mark.step, call.mark.clock
         step = self._measured_step()
         if step is None:
             return
@@ -75,7 +86,12 @@ class Measuring(Check):
         walk = call.walk
         stamps = (walk.stamps[index] for index in walk.executed if index not in walk.leaves)
         for stamp in stamps:
-            if stamp is not None and stamp.step < step["number"]:
+            # What was built since the last backward call is new, whichever step it was counted in.
+            if (
+                stamp is not None
+                and stamp.step < step["number"]
+                and stamp.clock < self._end_of_earlier_step
+            ):
                 step["oldest"] = min(step["oldest"], stamp.step)
                 step["chained"] |= stamp.stack.node_step > stamp.step
 
@@ -103,6 +119,8 @@ class Measuring(Check):
                     readings[key] = _reading(tensor, gradient)
 
     def finish(self, completed: bool) -> None:
+        if not completed:
+            self._steps.pop(self._unplanned, None)
         for step in self._steps.values():
             for channel in ("accumulated", "returned", "applied"):
                 step[channel] = {name: [*each.values()] for name, each in step[channel].items()}
@@ -153,7 +171,11 @@ class Measuring(Check):
     def _measured_step(self) -> Fields | None:
         number = self._recorder.timeline.step
         near = number <= _FIRST_STEPS or self._failing_step - 1 <= number <= self._compared_until
-        if (near or number & (number - 1) == 0) and number not in self._steps:
+        planned = near or number & (number - 1) == 0
+        may_be_last = number > self._compared_until and not self._whole_run
+        if (planned or may_be_last) and number not in self._steps:
+            self._steps.pop(self._unplanned, None)
+            self._unplanned = 0 if planned else number
             channels: Fields = {"losses": [], "accumulated": {}, "returned": {}, "applied": {}}
             self._steps[number] = {"number": number, "oldest": number, "chained": False, **channels}
         return self._steps.get(number)
@@ -177,6 +199,8 @@ class Measuring(Check):
             memory = self._recorder.memories.of(tensor)
             name = names().tensor(tensor) if tensor.requires_grad else names().storage(memory)
             name = name or f"an unnamed tensor of shape {shape}"
+            if isinstance(tensor, torch.nn.Parameter):
+                name = self._names[key] = self._unique(name, tensor)
         leaf = self._leaves.setdefault(
             name, {"name": name, "shape": shape, "is_parameter": False, "learned_in": 0}
         )
@@ -188,6 +212,13 @@ class Measuring(Check):
                 value = _sketch(tensor)
                 leaf["is_parameter"] = self._first_values.setdefault(key, value) != value
         return leaf
+
+    def _unique(self, name: str, parameter: Tensor) -> str:
+        """A loop variable gives one name to several modules in turn."""
+        numbered = (name if n == 1 else f"{name} ({n})" for n in itertools.count(1))
+        return next(
+            each for each in numbered if self._owners.setdefault(each, parameter) is parameter
+        )
 
 
 def _reading(tensor: Tensor, gradient: Tensor) -> Fields:

@@ -207,7 +207,12 @@ class Names:
 
     def storage(self, memory: Memory) -> str | None:
         aliases = self._storages.get(memory.number)
-        return max(aliases, key=lambda alias: alias[1].numel())[0] if aliases else None
+        if not aliases:
+            return None
+        name, tensor = max(aliases, key=lambda alias: alias[1].numel())
+        # A loss that is one cell of a table is no name for the table.
+        base = internals.base_of(tensor)
+        return None if base is not None and tensor.numel() == 1 < base.numel() else name
 
     def is_parameter(self, memory: Memory) -> bool:
         aliases = self._storages.get(memory.number, ())

@@ -115,7 +115,7 @@ class SavedVersions:
             if key in self._known:
                 return self._known[key]
         versions = VERSIONS.search(internals.unpack_error(node, slot, handle) or "")
-        if versions is None:
+        if versions is None or int(versions[1]) != current:  # it may be about another of a list
             return current
         if key is not None and key[3] < len(memory.writes):
             self._known[key] = int(versions[2])

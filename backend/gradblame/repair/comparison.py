@@ -123,7 +123,7 @@ class Comparison:
         Those are the `named` ones, and each that the reference trains at that point.
         """
         learned_in = {leaf.name: leaf.learned_in for leaf in self.candidate.leaves}
-        updated = updated_leaves(self.reference)
+        updated = _trained_leaves(self.reference)
         wanted = [
             leaf.name
             for leaf in self.reference.leaves
@@ -142,7 +142,7 @@ class Comparison:
         theirs = updated_leaves(self.candidate)
         if len(self.candidate.steps) < min(len(self.reference.steps), 2):
             return []  # a single step does not show an update that is made by hand
-        ours = updated_leaves(self.reference)
+        ours = _trained_leaves(self.reference)
         return [name for name in ours if self.their_name.get(name) not in theirs]
 
 
@@ -159,6 +159,12 @@ def updated_leaves(measured: Measurements, first: int = 1, last: float = math.in
             if readings and first_values.setdefault(name, readings[0].value) != readings[0].value:
                 updated.add(name)
     return [leaf.name for leaf in measured.leaves if leaf.is_parameter and leaf.name in updated]
+
+
+def _trained_leaves(measured: Measurements) -> list[str]:
+    """Beside an optimizer, a parameter that changes otherwise is a copy, such as an average."""
+    held = {name for step in measured.steps for name in step.applied}
+    return [name for name in updated_leaves(measured) if name in held or not held]
 
 
 def _match_leaves(reference: Measurements, candidate: Measurements) -> dict[str, str]:

@@ -18,7 +18,7 @@ from gradblame.report.model import Report
 
 _MOST_TRIALS = 16
 _MOST_FAULTS = 8
-_MOST_UNACCEPTED = 2
+_MOST_ACCEPTED, _MOST_UNACCEPTED = 3, 2
 _RANKS = {"exact": 0, "changes_training": 1, "untested": 2, "rejected": 3}
 
 Files = Mapping[str, bytes]
@@ -40,6 +40,8 @@ class Search:
         self._folder = folder
         self._originals: dict[str, bytes] = {}
         self._tried: list[dict[str, bytes]] = []
+        self._proposals_in: dict[str, int] = {}
+        self._accepted = 0
         self._found_enough = False
         self._cannot_test = False
         """Further patches would meet the same obstacle."""
@@ -51,7 +53,9 @@ class Search:
         for fix in self._extend(start, self._report):
             # Of two exact rivals the later is the plainer: it was not meant to change anything.
             tried = [fix, *found] if fix.verdict == "exact" else [*found, fix]
-            found = sorted(tried, key=lambda each: _RANKS[each.verdict])
+            found = sorted(
+                tried, key=lambda each: (_RANKS[each.verdict], self._proposals_in[each.patch])
+            )
             accepted = sum(each.verdict in ("exact", "changes_training") for each in found)
             yield found[: accepted + _MOST_UNACCEPTED]
 
@@ -112,16 +116,17 @@ class Search:
         ):
             return
         is_meant = bool(effect) or any(f.kind == "graph_cut" for f in candidate.findings)
-        self._found_enough = verdict == "exact" or (verdict == "changes_training" and is_meant)
+        self._accepted += verdict == "changes_training"
+        is_settled = is_meant or self._accepted >= _MOST_ACCEPTED
+        self._found_enough = verdict == "exact" or (verdict == "changes_training" and is_settled)
         self._cannot_test = verdict == "untested"
         yield self._fix(candidate, verification)
 
     def _fix(self, candidate: _Candidate, verification: Verification) -> Fix:
-        return Fix(
-            title=". ".join(dict.fromkeys(proposal.title for proposal in candidate.proposals)),
-            patch=make_patch(self._originals, candidate.files),
-            **dict(verification),
-        )
+        title = ". ".join(dict.fromkeys(proposal.title for proposal in candidate.proposals))
+        patch = make_patch(self._originals, candidate.files)
+        self._proposals_in[patch] = len(candidate.proposals)
+        return Fix(title=title, patch=patch, **dict(verification))
 
     def _project(self, changed: Files) -> Project:
         original = self._trials.original

@@ -14,6 +14,7 @@ from gradblame.repair.wording import (
     forward_difference,
     gradient_difference,
     how_it_differs,
+    step_ranges,
     why_no_reference,
 )
 from gradblame.report.finding import Check, Finding, Verdict, Verification
@@ -252,7 +253,7 @@ class _Case:
         )
 
     def _note_differences(self, comparison: Comparison) -> None:
-        steps = f"step{'s' * (len(comparison.steps) > 1)} {', '.join(map(str, comparison.steps))}"
+        steps = step_ranges(comparison.steps)
         forward = next((d for d in comparison.differences if d.in_forward), None)
         backward = next((d for d in comparison.differences if d.gradients), None)
         self._note(

@@ -60,5 +60,13 @@ def why_no_reference(report: Report) -> str:
     return f"Preserving its saved tensors does not get the original through. {said or ''}".strip()
 
 
+def step_ranges(steps: list[int]) -> str:
+    """`steps 1 to 4, 8` for 1, 2, 3, 4 and 8."""
+    starts = [step for step in steps if step - 1 not in steps]
+    ends = [step for step in steps if step + 1 not in steps]
+    ranges = (str(a) if a == b else f"{a} to {b}" for a, b in zip(starts, ends, strict=True))
+    return f"step{'s' * (len(steps) > 1)} {', '.join(ranges)}"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -39,6 +39,7 @@ def diagnose(scene: Scene, seen: Freed) -> Finding:
         )
     else:
         later = scene.quote(finding.needed, "Backward")
+        earlier = "its own earlier call" if earlier == later else earlier
         finding.summary = f"{later} needs part of the graph that {earlier} has already freed."
         finding.explanation.append(
             f"Both calls run through the graph built{scene.at(finding.origin) or ' earlier'}, and "

@@ -7,7 +7,7 @@ from torch import Tensor
 from ..backward import Backward, Check
 from ..carriers import describe_carrier
 from ..stacks import Stack
-from ..timeline import Mark
+from ..timeline import Mark, Stamp
 from ..trace import Fields
 
 _MESSAGE = "through the graph a second time"
@@ -44,13 +44,14 @@ class FreedCheck(Check):
 
         def describe() -> Fields:
             recorder, index = call.recorder, call.walk.index_of(stamp)
+            carrier = describe_carrier(call, index)
             return {
                 "error": message,
                 "node": call.node_reference(index),
                 "saved": recorder.where_of(stamp, call.names),
                 "needed": call.needed(),
                 "suspects": [recorder.where_of(mark) for mark in suspects],
-                "carrier": describe_carrier(call, index),
+                "carrier": None if carrier and _is_another_row(call, stamp, carrier) else carrier,
             }
 
         call.recorder.observe("freed", (stamp.stack if stamp else None, call.mark.stack), describe)
@@ -62,3 +63,11 @@ class FreedCheck(Check):
             self._unwalked[call.mark.stack] = previous
         else:
             self._unwalked.pop(call.mark.stack, None)
+
+
+def _is_another_row(call: Backward, stamp: Stamp | None, carrier: Fields) -> bool:
+    """A loop of `autograd.grad` over one forward pass, as for a Jacobian, is no training loop."""
+    if call.accumulates or carrier["remade"] or stamp is None:
+        return False
+    memories = (call.recorder.memories.of(leaf) for leaf in call.walk.leaves.values())
+    return not any(memory.writes_after(stamp.clock) for memory in memories)

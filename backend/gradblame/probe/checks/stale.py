@@ -73,7 +73,7 @@ class StaleCheck(Check):
             if stamp is not None and stamp.clock > reached:
                 continue
             for saved in internals.saved_tensors(node):
-                slot, _, tensor = saved
+                slot, handle, tensor = saved
                 counter = internals.counter_of(tensor)
                 current = internals.version_of(tensor) if counter else 0
                 if current == 0:
@@ -89,9 +89,11 @@ class StaleCheck(Check):
                         found = (write_from(other, counter, expected, since) for other in others)
                         write = next(filter(None, found), None)
                     layout = internals.layout_of(tensor)
-                    yield Conflict(
+                    conflict = Conflict(
                         index, stamp, slot, tensor, memory, layout, expected, current, write
                     )
+                    conflict.had_graph = "[" in slot and internals.is_saved_output(handle)
+                    yield conflict
 
     def _hidden(
         self, call: Backward, expected: int, current: int, shape: tuple[int, ...] | None

@@ -6,7 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 import libcst as cst
 
 from gradblame.repair.editing import Unsuitable, Workspace
-from gradblame.repair.proposals import carriers, cuts, graphs, kept, numerics, order, writes
+from gradblame.repair.proposals import (
+    carriers,
+    cuts,
+    graphs,
+    kept,
+    numerics,
+    order,
+    weights,
+    writes,
+)
 from gradblame.repair.proposals.base import Context, Proposal, Rule
 from gradblame.report.finding import Finding
 from gradblame.report.model import Report
@@ -17,17 +26,24 @@ BY_CAUSE: dict[str | None, list[Rule]] = {
     "earlier_graph": [
         kept.drop_cache_decorator,
         kept.empty_cache,
+        kept.compute_on_each_use,
         carriers.compute_each_step,
         carriers.reset,
         carriers.clear,
         carriers.detach,
         kept.detach_where_made,
+        weights.call_with_clones,
     ],
-    "optimizer_step": [order.write_after_backward, order.forward_after_write],
+    "optimizer_step": [
+        order.write_after_backward,
+        order.forward_after_write,
+        weights.call_with_clones,
+    ],
     "parameter_written": [
         order.write_after_backward,
         writes.clone_saved,
         order.forward_after_write,
+        weights.call_with_clones,
     ],
     "other_slice": _CLONE_FIRST,
     "buffer_reused": [*_CLONE_FIRST, order.write_after_backward],
@@ -44,6 +60,7 @@ BY_KIND: dict[str, list[Rule]] = {
         cuts.record_block,
         cuts.non_reentrant,
         cuts.reparameterize,
+        cuts.torch_for_math,
     ],
     "inference_tensor": [graphs.no_grad_for_inference_mode],
     "checkpoint_mismatch": [graphs.without_checkpoint],

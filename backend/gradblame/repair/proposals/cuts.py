@@ -21,6 +21,7 @@ from gradblame.repair.editing import (
 from gradblame.repair.proposals.base import Context, Proposal
 
 _MODES = ("no_grad", "inference_mode")
+_SAME_IN_TORCH = ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "acos", "asin", "atan", "erf")
 
 
 def keep_graph(context: Context) -> Iterator[Proposal]:
@@ -74,13 +75,21 @@ def reparameterize(context: Context) -> Iterator[Proposal]:
         yield Proposal("Draw with `rsample`, which keeps the graph", edit)
 
 
+def torch_for_math(context: Context) -> Iterator[Proposal]:
+    node = context.code.node(context.finding.culprit)
+    if isinstance(node, cst.Call) and dotted(node.func) in [f"math.{f}" for f in _SAME_IN_TORCH]:
+        new = cst.parse_expression(f"torch.{called(node)}")
+        edit = context.importing_torch(Edit({node.func: new}), node)
+        yield Proposal(f"Use {quoted(new)} in place of {quoted(node.func)}", edit)
+
+
 def _rebinds(statement: cst.CSTNode, value: cst.BaseExpression | None) -> bool:
     """Whether it is an assignment to just the variable `value`."""
     return isinstance(statement, cst.Assign) and assigned(statement) == [dotted(value)]
 
 
 def _is_rewrap(node: cst.CSTNode) -> bool:
-    wrappers = ("tensor", "Tensor", "FloatTensor", "Variable")
+    wrappers = ("tensor", "Tensor", "FloatTensor", "Variable", "Parameter")
     return isinstance(node, cst.Call) and called(node) in wrappers and bool(node.args)
 
 
@@ -91,9 +100,13 @@ def _connected(node: cst.CSTNode) -> cst.BaseExpression | None:
         return None
     if isinstance(node.func, cst.Attribute) and called(node) in ("detach", "detach_", "item"):
         return _connected(node.func.value) or node.func.value
+    if isinstance(node.func, cst.Attribute) and called(node) == "tolist":
+        return method(node.func.value, "unbind")
     if not node.args or not (_is_rewrap(node) or dotted(node.func) == "float"):
         return None
-    return parenthesized(_stacked(node.args[0].value))
+    whole = parenthesized(_stacked(node.args[0].value))
+    placement = [text(arg.value) for name in ("device", "dtype") if (arg := keyword(node, name))]
+    return method(whole, "to", *placement) if placement else whole
 
 
 def _stacked(value: cst.BaseExpression) -> cst.BaseExpression:

@@ -27,8 +27,11 @@ def keep_shared_graph(context: Context) -> Iterator[Proposal]:
     """Two calls of one step run through the same graph, so the first must not free it."""
     finding = context.finding
     call = context.code.node(finding.culprit)
-    # On a line that makes both calls, it would be a blanket `retain_graph=True`.
-    if not isinstance(call, cst.Call) or call is context.code.node(finding.needed):
+    if not isinstance(call, cst.Call):
+        return
+    # Except for a Jacobian's rows, a line that makes both calls would retain every graph.
+    in_loop = call is context.code.node(finding.needed)
+    if in_loop and called(call) != "grad":
         return
     if called(call) == "grad":
         yield Proposal(
@@ -38,7 +41,8 @@ def keep_shared_graph(context: Context) -> Iterator[Proposal]:
             has_rival=True,
         )
     if called(call) in ("grad", "backward"):
-        title = f"Keep the graph in the first call only, at {context.place(finding.culprit)}"
+        which = "for the next row" if in_loop else "in the first call only"
+        title = f"Keep the graph {which}, at {context.place(finding.culprit)}"
         yield Proposal(title, Edit({call: with_keyword(call, "retain_graph", "True")}))
 
 

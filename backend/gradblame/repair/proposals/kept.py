@@ -1,5 +1,6 @@
 """Mends a value that is kept across steps at its source: a cache, or a target with a graph."""
 
+import re
 from collections.abc import Iterator
 
 import libcst as cst
@@ -15,7 +16,6 @@ from gradblame.repair.editing import (
     parsed,
     quoted,
     text,
-    variables,
 )
 from gradblame.repair.proposals.base import Context, Proposal
 from gradblame.repair.proposals.steps import (
@@ -52,22 +52,56 @@ def empty_cache(context: Context) -> Iterator[Proposal]:
     code = context.code
     name, backward = carrier_at_backward(context)
     around = code.statements_around(code.node(context.finding.carrier))
-    tests = [each.test for each in around if isinstance(each, cst.If)]
-    is_lazy = any(
-        text(test).endswith(" is None") and last_name(name) in map(last_name, variables(test))
-        for test in tests
-    )
-    # A state starts the same way, and is then updated.
+    for test in (text(each.test) for each in around if isinstance(each, cst.If)):
+        if missing := re.fullmatch(r"([\w.]+) is None|.+ not in ([\w.]+)", test):
+            if last_name(missing[1] or missing[2]) != last_name(name) or _is_state(context, name):
+                continue
+            emptied = f"{name} = None" if missing[1] else f"{name.partition('[')[0]}.clear()"
+            edit = Edit(after={end_of_step(context, backward): [parsed(emptied)]})
+            effect = f"Each step now computes `{name}` from that step's weights."
+            yield from with_graph_freed(context, f"Forget `{name}` after each step", edit, effect)
+
+
+def compute_on_each_use(context: Context) -> Iterator[Proposal]:
+    """An attribute that `__init__` derives from parameters becomes a property."""
+    code, name = context.code, last_name(context.finding.carrier_name or "")
+    for frame in reversed(making_frames(context)):
+        value = code.node(frame)
+        function, store = code.scope(value), _attribute_store(context, value, name)
+        in_init = isinstance(function, cst.FunctionDef) and function.name.value == "__init__"
+        if not (in_init and store and isinstance(value, cst.BaseExpression)):
+            continue
+        getter = parsed(f"@property\ndef {name}(self):\n    return None\n")
+        assert isinstance(getter, cst.FunctionDef)
+        body = cst.IndentedBlock([cst.SimpleStatementLine([cst.Return(value)])])
+        getter = getter.with_changes(body=body, leading_lines=[cst.EmptyLine(indent=False)])
+        edit = Edit(remove=[store], after={function: [getter]})
+        effect = f"Each step now computes `self.{name}` from that step's weights."
+        yield from with_graph_freed(context, f"Make `{name}` a property", edit, effect)
+
+
+def _attribute_store(context: Context, value: cst.CSTNode, name: str) -> cst.CSTNode | None:
+    """`self.name = value`, or `self.register_buffer("name", value)`, if nothing updates it."""
+    parent = context.code.parent(value)
+    call = context.code.parent(parent) if isinstance(parent, cst.Arg) else None
+    if _is_state(context, name):
+        return None
+    if isinstance(call, cst.Call) and dotted(call.func) == "self.register_buffer":
+        return context.code.parent(call) if text(call.args[0].value)[1:-1] == name else None
+    is_assigned = isinstance(parent, cst.Assign) and assigned(parent) == [f"self.{name}"]
+    return parent if is_assigned else None
+
+
+def _is_state(context: Context, name: str) -> bool:
+    """A cache gets its value in one place. A state starts the same way, and is then updated."""
+    name = last_name(name)
     stores = [
         store
         for kind in (cst.Assign, cst.AugAssign)
-        for store in code.everywhere(kind, last_name(name))
-        if last_name(name) in map(last_name, assigned(store)) and not text(store).endswith("None")
+        for store in context.code.everywhere(kind, name)
+        if name in map(last_name, assigned(store)) and not text(store).endswith(("None", "{}"))
     ]
-    if is_lazy and len(stores) == 1:
-        edit = Edit(after={end_of_step(context, backward): [parsed(f"{name} = None")]})
-        effect = f"Each step now computes `{name}` from that step's weights."
-        yield from with_graph_freed(context, f"Forget `{name}` after each step", edit, effect)
+    return len(stores) > 1
 
 
 def detach_where_made(context: Context) -> Iterator[Proposal]:
@@ -78,8 +112,8 @@ def detach_where_made(context: Context) -> Iterator[Proposal]:
     # A helper may serve the forward pass too, and then only its caller can tell the two apart.
     shared = {_place(frame) for n in live if n is not None for frame in context.report.stacks[n]}
     alone = [frame for frame in frames if _place(frame) not in shared]
-    if not alone and _feeds_itself(graph, old):
-        raise Unsuitable  # a recurrence, which would be cut within each step too
+    if not alone and (not context.finding.carrier_nesting or _feeds_itself(graph, old)):
+        raise Unsuitable  # it would cut its own step too, unless it only fills a replay buffer
     for frame in (alone or frames)[-1:]:
         node = context.code.node(frame)
         if isinstance(node, cst.BaseExpression):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from gradblame.diagnosis.scene import listing
 from gradblame.repair.editing import (
     Edit,
     Statement,
@@ -42,13 +43,14 @@ def write_after_backward(context: Context) -> Iterator[Proposal]:
 
     call = context.code.node(finding.needed)
     later = (owner for each in block[backward + 1 :] for owner in _owners(each, "step"))
-    optimizer = next(later, None)
-    if is_step and optimizer and isinstance(call, cst.Call) and _is_unlimited_backward(call):
-        inputs = f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+    optimizers = [owner for owner in dict.fromkeys(later) if "sched" not in owner.lower()]
+    if is_step and optimizers and isinstance(call, cst.Call) and _is_unlimited_backward(call):
+        groups = " + ".join(f"{each}.param_groups" for each in optimizers)
+        inputs = f'[p for group in {groups} for p in group["params"]]'
         limited = Edit(
             {call: with_keyword(call, "inputs", inputs)}, moved.remove, after=moved.after
         )
-        title += f", and limit that call to the parameters of `{optimizer}`"
+        title += f", and limit that call to the parameters of {listing(optimizers)}"
         yield Proposal(title, limited, only_if_exact=True)
 
 

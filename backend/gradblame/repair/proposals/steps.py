@@ -72,6 +72,8 @@ def end_of_step(context: Context, backward: Statement) -> Statement:
     block, end = context.code.block(backward), end_of_update(context, backward)
     making: set[cst.CSTNode] = set()
     with contextlib.suppress(Unsuitable):
+        making.update(context.code.ancestors(context.code.node(context.finding.carrier)))
+    with contextlib.suppress(Unsuitable):
         for frame in making_frames(context):
             making.update(context.code.ancestors(context.code.node(frame)))
     return [end, *(each for each in block[block.index(end) :] if each in making)][-1]

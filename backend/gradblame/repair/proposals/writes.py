@@ -10,6 +10,7 @@ from gradblame.diagnosis.code import last_name
 from gradblame.repair.editing import (
     Edit,
     Unsuitable,
+    assigned,
     assignment,
     called,
     descendants,
@@ -48,7 +49,24 @@ def out_of_place(context: Context) -> Iterator[Proposal]:
         new = assignment(_without_data(target), node.value)
     else:
         return
-    yield Proposal(f"Write it out of place, as {quoted(new)}", Edit({node: new}))
+    if not (isinstance(new, cst.Assign) and _is_never_read(context, node, assigned(new))):
+        yield Proposal(f"Write it out of place, as {quoted(new)}", Edit({node: new}))
+
+
+def _is_never_read(context: Context, write: cst.CSTNode, names: list[str]) -> bool:
+    """Rebinding a loop variable or an argument that nothing reads again would lose the write."""
+    code, name = context.code, names[0] if names else "."
+    if "." in name:
+        return False
+    for statement in code.statements_around(write):
+        if isinstance(statement, cst.For) and name in variables(statement.target):
+            return True
+        block = code.block(statement)
+        comes_round = isinstance(statement, (cst.For, cst.While))
+        if comes_round or any(name in variables(s) for s in block[block.index(statement) + 1 :]):
+            return False
+    function = code.scope(write)
+    return isinstance(function, cst.FunctionDef) and name in variables(function.params)
 
 
 def rebind_item(context: Context) -> Iterator[Proposal]:
@@ -188,6 +206,8 @@ def clone_before_write(context: Context) -> Iterator[Proposal]:
     name = dotted(_written(node))
     if name is None or root(name) in _NAMESPACES or name == "self":
         return
+    if _is_never_read(context, node, [name]):
+        return
     edit = Edit(before={context.code.statement(node): [parsed(f"{name} = {name}.clone()")]})
     yield Proposal(f"Clone `{name}` before it is written", edit)
 
@@ -218,6 +238,10 @@ def clone_saved(context: Context) -> Iterator[Proposal]:
     node = context.code.node(context.finding.origin)
     is_output = _saves_its_output(context)
     operands = [] if is_output else _likeliest_operands(context, node)
+    slices = [each for each in operands if isinstance(each, cst.Subscript)]
+    if len(slices) > 1 and len({text(each.value) for each in slices}) == 1:
+        edit = Edit({each: _copy_of(context, node, each) for each in slices})
+        yield Proposal(f"Clone the slices of {quoted(slices[0].value)} where they are saved", edit)
     for operand in operands[:_MOST_GUESSES]:
         edit = Edit({operand: _copy_of(context, node, operand)})
         yield Proposal(f"Clone {quoted(operand)} where it is saved", edit)
@@ -233,8 +257,15 @@ def _clone_result(context: Context, node: cst.CSTNode) -> Iterator[Proposal]:
     parent = context.code.parent(node)
     unpacked = isinstance(parent, cst.Assign) and isinstance(parent.targets[0].target, cst.Tuple)
     several = unpacked or called(node).endswith(("split", "chunk", "unbind"))
-    if isinstance(node, cst.BaseExpression) and not isinstance(parent, cst.Expr) and not several:
+    if not isinstance(node, cst.BaseExpression) or isinstance(parent, cst.Expr):
+        return
+    if not several:
         yield Proposal(f"Clone the result of {quoted(node)}", Edit({node: method(node, "clone")}))
+    elif context.finding.kind == "view_modified":
+        clones = cst.parse_expression("[part.clone() for part in parts]")
+        assert isinstance(clones, cst.ListComp)
+        clones = clones.with_changes(for_in=clones.for_in.with_changes(iter=parenthesized(node)))
+        yield Proposal(f"Clone each result of {quoted(node)}", Edit({node: clones}))
 
 
 def _saves_its_output(context: Context) -> bool | None:
@@ -322,11 +353,13 @@ def _under_no_grad(context: Context) -> Iterator[Proposal]:
         return
     # The updates of several parameters follow each other, and share one block.
     block = code.block(statement)
-    group = [statement]
+    group, leaf = [statement], dotted(_written(code.node(context.finding.culprit)))
     for following in (
         block[block.index(statement) + 1 :] if ".grad" in text(statement.body[0]) else ()
     ):
-        if not isinstance(following, cst.SimpleStatementLine) or not _is_update(following.body[0]):
+        if not isinstance(following, cst.SimpleStatementLine) or not _is_update(
+            following.body[0], leaf
+        ):
             break
         group.append(following)
     body = [statement.with_changes(leading_lines=[]), *group[1:]]
@@ -338,6 +371,11 @@ def _under_no_grad(context: Context) -> Iterator[Proposal]:
     )
 
 
-def _is_update(node: cst.CSTNode) -> bool:
-    in_place = isinstance(node, cst.Expr) and called(node.value).endswith("_")
-    return (in_place or isinstance(node, cst.AugAssign)) and ".grad" in text(node)
+def _is_update(node: cst.CSTNode, leaf: str | None) -> bool:
+    """A write from a gradient, or another write to `leaf`."""
+    write = node.value if isinstance(node, cst.Expr) else node
+    to_item = isinstance(node, cst.Assign) and isinstance(node.targets[0].target, cst.Subscript)
+    to_leaf = leaf is not None and dotted(_written(write)) == leaf
+    if called(write).endswith("_") or isinstance(node, cst.AugAssign):
+        return to_leaf or ".grad" in text(node)
+    return to_item and to_leaf
