@@ -209,7 +209,7 @@ def is_saved_output(handle: Any) -> bool:
     try:
         handle.unpack()
     except (RuntimeError, AttributeError) as error:
-        return "No grad_fn" in str(error)
+        return "No grad_fn" in str(error) or "detached in-place" in str(error)
     return False
 
 
