@@ -1,5 +1,7 @@
 """Collects and validates a trace as its bytes arrive."""
 
+import gc
+
 from pydantic import TypeAdapter, ValidationError
 
 from gradblame.diagnosis import events
@@ -7,7 +9,7 @@ from gradblame.report.base import Frame, Layout, Notice
 from gradblame.report.graph import Graph, History, Mark
 
 _EVENT: TypeAdapter[events.Event] = TypeAdapter(events.Event)
-_LONGEST_LINE = 128 << 20
+_LARGE_LINE, _LONGEST_LINE = 1 << 20, 128 << 20
 _LONGEST_CRASH = 1 << 16
 _MOST_OBSERVATIONS = 200
 _MOST_NOTICES = 50
@@ -59,11 +61,18 @@ class Trace:
         if self.crash or line.startswith(b"Fatal Python error"):
             self.crash = (self.crash + line.decode(errors="replace") + "\n")[:_LONGEST_CRASH]
             return
+        # A large graph is many objects and no cycles, and collecting meanwhile triples its time.
+        pause = len(line) > _LARGE_LINE and gc.isenabled()
         try:
+            if pause:
+                gc.disable()
             self._take(_EVENT.validate_json(line))
         except ValidationError as error:
             first = error.errors()[0]
             self.damage = f"{'.'.join(map(str, first['loc']))[:100]}: {first['msg'][:200]}"
+        finally:
+            if pause:
+                gc.enable()
 
     def _take(self, event: events.Event) -> None:
         match event:
