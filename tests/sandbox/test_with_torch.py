@@ -49,8 +49,11 @@ def test_data_loader_workers_deliver_their_batches(level):
 
 
 def test_with_no_sandbox_a_script_is_still_blamed_and_yields_the_processor():
+    ours = Path("/proc/self/autogroup")
+    before = ours.exists() and ours.read_text()
     with sandbox("none", torch=True) as executor:
         report = report_on(executor, CAUGHT_BUG + "import os; print(os.nice(0))")
+    assert before == (ours.exists() and ours.read_text())
     assert (report.environment.sandbox, report.findings[0].culprit.line) == ("none", 3)
     assert report.output == f"caught\n{max(5, os.nice(0))}\n"
 

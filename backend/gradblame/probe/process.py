@@ -28,7 +28,7 @@ _SANDBOX_NICENESS, _LATER_NICENESS = 5, 15
 
 def main(arguments: list[str]) -> None:
     job_pipe, trace_pipe = int(arguments[0]), int(arguments[1])
-    if "--yield" in arguments:
+    if yields := "--yield" in arguments:
         _yield_processor(_SANDBOX_NICENESS)  # loading torch is most of a short run
     process = _Process(trace_pipe, warm="--warm" in arguments)
     with open(job_pipe, "rb") as pipe:
@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
     if not message.strip() or _has_no_reader(trace_pipe):
         os._exit(0)
     job = json.loads(message)
-    if job["confined"] and not job["first"]:
+    if yields and not job["first"]:
         _yield_processor(_LATER_NICENESS)
     process.run(process.take(job))
 
@@ -52,7 +52,7 @@ def _yield_processor(niceness: int) -> None:
     """On a server, answering requests comes first, then first results, then reruns and fixes."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, niceness)
-        # A sandbox is a session of its own, which Linux may weigh as a whole.
+        # Linux may weigh a session as a whole, so `--yield` is only for a session of our own.
         with open("/proc/self/autogroup", "w") as group:
             group.write(str(niceness))
 
