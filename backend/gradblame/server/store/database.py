@@ -95,8 +95,9 @@ def _postgres_url(text: str) -> sa.URL:
 def _postgres_engine(url: sa.URL, worker_timeout: float) -> sa.Engine:
     engine = sa.create_engine(
         url,
-        pool_size=5,
-        max_overflow=5,
+        # An overflow connection is closed after each use, and opening one is slow under load.
+        pool_size=10,
+        max_overflow=0,
         pool_pre_ping=True,
         # For reads, which then take one round trip instead of three.
         isolation_level="AUTOCOMMIT",
