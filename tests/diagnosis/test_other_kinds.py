@@ -186,6 +186,14 @@ SCRIPTS = {
             update(loss := h.pow(2).mean())
             recent = [*recent[-3:], loss]
     """,
+    ("graph_growth", "one list for each epoch"): """
+        history = []
+        for epoch in range(40):
+            history.append([])
+            for step in range(4):
+                update(loss := net(x).pow(2).mean())
+                history[-1].append(loss)  # culprit
+    """,
     ("graph_growth", "beside a deque with a limit"): """
         import collections
         recent, kept = collections.deque(maxlen=5), {"losses": []}

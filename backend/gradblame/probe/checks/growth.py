@@ -17,8 +17,6 @@ _RISE, _RISE_BETWEEN_CLEARINGS = 5, 32
 _CONTAINERS = (list, dict, tuple, set, collections.deque)
 _CHAIN_SEARCH = 2000
 _MOST_SEARCHES = 6
-# The search of variables sees only the two ends of a longer container.
-_MOST_COUNTED = 40
 
 
 class GrowthCheck(Check):
@@ -33,9 +31,9 @@ class GrowthCheck(Check):
         self._used = False
         self._searches = 0
         self._holder: Fields | None = None
-        # A container is counted again as the pile grows, in case it is only a window on it.
-        self._counted = self._count_again_at = 0
-        self._bounded: set[str] = set()
+        self._held_steps: set[int] = set()
+        self._look_again_at = 0
+        self._windows: set[str] = set()
         self._container: Any = None
         self._contents: list[int] = []
         recorder.timeline.on_new_step.append(recorder.shielded(self._on_step))
@@ -80,20 +78,16 @@ class GrowthCheck(Check):
             self._stop_watching()  # it grew, but on no line that we can see
         if self._peak - self._floor < _SUSPECT_FROM or self._used:
             return
-        if (
-            self._holder
-            and self._peak >= self._count_again_at
-            and 0 < self._counted < _MOST_COUNTED
-        ):
-            self._count_again(self._holder["name"])
+        if self._holder and self._held_steps and self._peak >= self._look_again_at:
+            self._look_again(self._holder["name"])
         if self._holder or self._searches >= _MOST_SEARCHES:
             return
         self._searches += 1
         names, clock = self._recorder.names(), self._recorder.timeline.tick()
         if containers := self._containers(names):
-            container, count = next(iter(containers.values()))
+            container, steps = next(iter(containers.values()))
             self._holder = {"name": container.name, "at": None, "chained": False, "clock": clock}
-            self._note_count(count)
+            self._note_steps(steps)
             if self._lines.add(self._after_line):
                 self._container = container.value
                 self._contents = self._fingerprint()
@@ -101,21 +95,23 @@ class GrowthCheck(Check):
             at = self._recorder.where_of(chain[1], names)
             self._holder = {"name": chain[0], "at": at, "chained": True, "clock": clock}
 
-    def _count_again(self, name: str) -> None:
-        _, count = self._containers(self._recorder.names()).get(name, (None, self._counted + 1))
-        if count > self._counted:
-            self._note_count(count)
+    def _look_again(self, name: str) -> None:
+        """A window on the latest steps lets go of as many as it takes in."""
+        before = self._held_steps
+        _, now = self._containers(self._recorder.names()).get(name, (None, before))
+        if len(now) <= len(before) and min(now) > min(before):
+            self._windows.add(name)
+            self._holder, self._held_steps = None, set()
         else:
-            self._bounded.add(name)
-            self._holder, self._counted = None, 0
+            self._note_steps(now)
 
-    def _note_count(self, count: int) -> None:
-        self._counted, self._count_again_at = count, self._peak + max(2, self._peak // 2)
+    def _note_steps(self, steps: set[int]) -> None:
+        self._held_steps, self._look_again_at = steps, self._peak + max(2, self._peak // 2)
 
-    def _containers(self, names: Names) -> dict[str, tuple[Found, int]]:
-        """Those that hold several steps' graphs, innermost first, each with how many."""
+    def _containers(self, names: Names) -> dict[str, tuple[Found, set[int]]]:
+        """Those that hold several steps' graphs, innermost first, each with those steps."""
         steps: dict[int, set[int]] = collections.defaultdict(set)
-        full: dict[str, tuple[Found, int]] = {}
+        full: dict[str, tuple[Found, set[int]]] = {}
         for found in names.tensors:
             stamp = graph_stamp(found.value, self._recorder.memories)
             holder = found.holder
@@ -125,13 +121,13 @@ class GrowthCheck(Check):
                         break
                     steps[id(holder)].add(stamp.step)
                     if len(steps[id(holder)]) >= _SUSPECT_FROM:
-                        full[holder.name] = holder, len(steps[id(holder)])
+                        full[holder.name] = holder, steps[id(holder)]
                 holder = holder.holder
         return full
 
     def _is_window(self, found: Found) -> bool:
         has_limit = isinstance(found.value, collections.deque) and found.value.maxlen is not None
-        return has_limit or found.name in self._bounded
+        return has_limit or found.name in self._windows
 
     def _longest_chain(self, names: Names) -> tuple[str, Stamp] | None:
         """A tensor whose graph reaches back through several steps, and the op that links them."""

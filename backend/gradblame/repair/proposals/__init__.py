@@ -11,6 +11,7 @@ from gradblame.repair.proposals import (
     cuts,
     graphs,
     kept,
+    leaves,
     numerics,
     order,
     weights,
@@ -50,7 +51,7 @@ BY_CAUSE: dict[str | None, list[Rule]] = {
 }
 BY_KIND: dict[str, list[Rule]] = {
     "graph_freed": [graphs.keep_shared_graph],
-    "leaf_modified": [writes.leaf_write],
+    "leaf_modified": [leaves.leaf_write],
     "view_modified": [*_OUT_OF_PLACE, writes.clone_before_write, writes.clone_view],
     "nan_gradient": [numerics.keep_off_the_pole, numerics.pad_denominator],
     "graph_cut": [

@@ -203,7 +203,7 @@ def _resemblance(context: Context, call: cst.Call, path: list[str]) -> int:
 
 def clone_before_write(context: Context) -> Iterator[Proposal]:
     node = context.code.node(context.finding.culprit)
-    name = dotted(_written(node))
+    name = dotted(written(node))
     if name is None or root(name) in _NAMESPACES or name == "self":
         return
     if _is_never_read(context, node, [name]):
@@ -212,7 +212,7 @@ def clone_before_write(context: Context) -> Iterator[Proposal]:
     yield Proposal(f"Clone `{name}` before it is written", edit)
 
 
-def _written(node: cst.CSTNode) -> cst.CSTNode | None:
+def written(node: cst.CSTNode) -> cst.CSTNode | None:
     """`x` for `x[0] = 1`, `x.data.mul_(2)` and `f(x, inplace=True)`."""
     target: cst.CSTNode | None = None
     if isinstance(node, cst.Assign):
@@ -284,7 +284,7 @@ def _likeliest_operands(context: Context, node: cst.CSTNode) -> list[cst.BaseExp
     finding = context.finding
     names = {last_name(finding.tensor.name or "")} if finding.tensor else set()
     with contextlib.suppress(Unsuitable):
-        names.add(last_name(dotted(_written(context.code.node(finding.culprit))) or ""))
+        names.add(last_name(dotted(written(context.code.node(finding.culprit))) or ""))
 
     def is_named(operand: cst.BaseExpression) -> bool:
         return any(last_name(variable) in names for variable in variables(operand))
@@ -328,54 +328,3 @@ def _copy_of(context: Context, call: cst.CSTNode, operand: cst.BaseExpression) -
     if isinstance(function, cst.Attribute) and last_name(text(function.value)) == "ops":
         return cst.Call(function.with_changes(attr=cst.Name("copy")), [cst.Arg(operand)])
     return method(operand, "clone")
-
-
-def leaf_write(context: Context) -> Iterator[Proposal]:
-    """An update belongs under `no_grad`. A step of the computation needs a tensor of its own."""
-    culprit = context.finding.culprit
-    node = context.code.node(culprit)
-    reads_gradient = any(each.attr.value == "grad" for each in descendants(node, cst.Attribute))
-    in_forward = culprit and any(frame.function == "_call_impl" for frame in culprit.stack)
-    rules = [_under_no_grad, out_of_place, inplace_flag, clone_before_write]
-    if reads_gradient:
-        rules = rules[:1]
-    elif in_forward and not isinstance(context.code.parent(node), cst.Expr):
-        rules = [*rules[1:], rules[0]]
-    for rule in rules:
-        with contextlib.suppress(Unsuitable):
-            yield from rule(context)
-
-
-def _under_no_grad(context: Context) -> Iterator[Proposal]:
-    code = context.code
-    statement = code.statement(code.node(context.finding.culprit))
-    if not isinstance(statement, cst.SimpleStatementLine):
-        return
-    # The updates of several parameters follow each other, and share one block.
-    block = code.block(statement)
-    group, leaf = [statement], dotted(_written(code.node(context.finding.culprit)))
-    for following in (
-        block[block.index(statement) + 1 :] if ".grad" in text(statement.body[0]) else ()
-    ):
-        if not isinstance(following, cst.SimpleStatementLine) or not _is_update(
-            following.body[0], leaf
-        ):
-            break
-        group.append(following)
-    body = [statement.with_changes(leading_lines=[]), *group[1:]]
-    item = cst.WithItem(cst.parse_expression("torch.no_grad()"))
-    new = cst.With([item], cst.IndentedBlock(body), leading_lines=statement.leading_lines)
-    edit = Edit({statement: new}, remove=[*group[1:]])
-    yield Proposal(
-        "Put the write under `torch.no_grad()`", context.importing_torch(edit, statement)
-    )
-
-
-def _is_update(node: cst.CSTNode, leaf: str | None) -> bool:
-    """A write from a gradient, or another write to `leaf`."""
-    write = node.value if isinstance(node, cst.Expr) else node
-    to_item = isinstance(node, cst.Assign) and isinstance(node.targets[0].target, cst.Subscript)
-    to_leaf = leaf is not None and dotted(_written(write)) == leaf
-    if called(write).endswith("_") or isinstance(node, cst.AugAssign):
-        return to_leaf or ".grad" in text(node)
-    return to_item and to_leaf
