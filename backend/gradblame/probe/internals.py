@@ -195,7 +195,7 @@ def unpack_error(node: Node, slot: str, handle: Any) -> str | None:
     try:
         if name == slot:
             getattr(node, "_saved_" + name)
-        elif hasattr(handle, "unpack") and not is_saved_output(handle):
+        elif hasattr(handle, "unpack") and not _is_saved_output(handle):
             handle.unpack()
         else:
             getattr(node, "saved_tensors" if name == "tensors" else "_saved_" + name)
@@ -204,11 +204,11 @@ def unpack_error(node: Node, slot: str, handle: Any) -> str | None:
     return None
 
 
-def is_saved_output(handle: Any) -> bool:
+def _is_saved_output(handle: Any) -> bool:
     """A node's own output can be unpacked only through the node, with all else in its list."""
     try:
         handle.unpack()
-    except (RuntimeError, AttributeError) as error:
+    except RuntimeError as error:
         return "No grad_fn" in str(error) or "detached in-place" in str(error)
     return False
 

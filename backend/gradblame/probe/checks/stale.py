@@ -92,7 +92,9 @@ class StaleCheck(Check):
                     conflict = Conflict(
                         index, stamp, slot, tensor, memory, layout, expected, current, write
                     )
-                    conflict.had_graph = "[" in slot and internals.is_saved_output(handle)
+                    # A custom Function keeps its output without the graph, but the error names it.
+                    said = internals.unpack_error(node, slot, handle) if "[" in slot else None
+                    conflict.had_graph = "which is output" in (said or "")
                     yield conflict
 
     def _hidden(
