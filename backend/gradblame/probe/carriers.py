@@ -1,10 +1,9 @@
 """Finds the variable that takes an earlier step's graph into a later step."""
 
-import collections
 import re
 
 from .backward import Backward
-from .names import Found, Names, graph_stamp
+from .names import CONTAINERS, Found, Names, graph_stamp
 from .recorder import Recorder
 from .timeline import Stamp
 from .trace import Fields
@@ -13,7 +12,6 @@ from .trace import Fields
 # noted as each of the first steps begins, and in a rerun as the failing step does.
 _NOTED_UNTIL_STEP = 4
 _MOST_NAMES = 8
-_CONTAINERS = (list, tuple, dict, collections.deque, set)
 
 
 def note_holders_at_step(recorder: Recorder) -> None:
@@ -38,7 +36,7 @@ def _variable_of(found: Found) -> tuple[str, list[str]]:
     while found.holder is not None and re.search(r"\[(\d+|…)\]$", found.name):
         found = found.holder
         kind = type(found.value)
-        base = next(each for each in _CONTAINERS if issubclass(kind, each))
+        base = next(each for each in CONTAINERS if issubclass(kind, each))
         nesting.insert(
             0, "namedtuple" if base is tuple and hasattr(kind, "_make") else base.__name__
         )

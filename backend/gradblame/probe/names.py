@@ -26,6 +26,7 @@ _MOST_OBJECTS = 20_000
 _DEEPEST = 7
 _ITEMS_AT_EACH_END = 40
 _SEQUENCES = (list, tuple, collections.deque, set)
+CONTAINERS = (dict, *_SEQUENCES)
 _OPAQUE = (
     *(str, bytes, int, float, type(None), type, types.ModuleType, types.FunctionType),
     torch.optim.Optimizer,

@@ -6,7 +6,7 @@ from typing import Any
 from .. import internals
 from ..backward import Backward, Check
 from ..lines import LineTracer, Place
-from ..names import Found, Names, graph_stamp
+from ..names import CONTAINERS, Found, Names, graph_stamp
 from ..recorder import Recorder
 from ..timeline import Stamp, stamp_of
 from ..trace import Fields
@@ -14,7 +14,6 @@ from ..trace import Fields
 _SUSPECT_FROM = 3
 # A pile that is cleared now and then is bounded, so it has to be much higher to count.
 _RISE, _RISE_BETWEEN_CLEARINGS = 5, 32
-_CONTAINERS = (list, dict, tuple, set, collections.deque)
 _CHAIN_SEARCH = 2000
 _MOST_SEARCHES = 6
 
@@ -116,7 +115,7 @@ class GrowthCheck(Check):
             stamp = graph_stamp(found.value, self._recorder.memories)
             holder = found.holder
             while stamp is not None and holder is not None:
-                if isinstance(holder.value, _CONTAINERS):
+                if isinstance(holder.value, CONTAINERS):
                     if self._is_window(holder):
                         break
                     steps[id(holder)].add(stamp.step)

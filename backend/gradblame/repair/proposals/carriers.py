@@ -173,15 +173,14 @@ def detach(context: Context) -> Iterator[Proposal]:
     yield from with_graph_freed(context, f"Detach {what} after each step", edit, _TRUNCATED)
 
 
-def _detached(whole: str, nesting: Sequence[str], depth: int = 0) -> str:
+def _detached(whole: str, nesting: Sequence[str], names: Sequence[str] = _ITEM_NAMES) -> str:
     """An expression for `whole` with each tensor detached, and its containers as they were."""
-    if depth == len(nesting):
+    if not nesting:
         return f"{whole}.detach()"
-    if depth == len(_ITEM_NAMES) or nesting[depth] not in _REBUILT:
+    if not names or nesting[0] not in _REBUILT:
         raise Unsuitable
-    each = _ITEM_NAMES[depth]
-    item = _detached(each, nesting, depth + 1)
-    return _REBUILT[nesting[depth]].format(item=item, each=each, whole=whole)
+    item = _detached(names[0], nesting[1:], names[1:])
+    return _REBUILT[nesting[0]].format(item=item, each=names[0], whole=whole)
 
 
 def _detach_in_each_module(context: Context, name: str, backward: Statement) -> Iterator[Proposal]:
@@ -192,7 +191,7 @@ def _detach_in_each_module(context: Context, name: str, backward: Statement) -> 
     loop = parsed(
         f"for each in {owner}.modules():\n"
         f"    if {f'{held} is not None' if nesting else f'torch.is_tensor({held})'}:\n"
-        f"        {state} = {_detached(state, ['module', *nesting], 1)}\n"
+        f"        {state} = {_detached(state, nesting, _ITEM_NAMES[1:])}\n"
     )
     edit = Edit(after={end_of_step(context, backward): [loop]})
     title = f"Detach every module's `{attribute}` after each step"

@@ -65,6 +65,8 @@ def empty_cache(context: Context) -> Iterator[Proposal]:
 def compute_on_each_use(context: Context) -> Iterator[Proposal]:
     """An attribute that `__init__` derives from parameters becomes a property."""
     code, name = context.code, last_name(context.finding.carrier_name or "")
+    if not name or _is_state(context, name):
+        return
     for frame in reversed(making_frames(context)):
         value = code.node(frame)
         function, store = code.scope(value), _attribute_store(context, value, name)
@@ -81,11 +83,9 @@ def compute_on_each_use(context: Context) -> Iterator[Proposal]:
 
 
 def _attribute_store(context: Context, value: cst.CSTNode, name: str) -> cst.CSTNode | None:
-    """`self.name = value`, or `self.register_buffer("name", value)`, if nothing updates it."""
+    """`self.name = value`, or `self.register_buffer("name", value)`."""
     parent = context.code.parent(value)
     call = context.code.parent(parent) if isinstance(parent, cst.Arg) else None
-    if _is_state(context, name):
-        return None
     if isinstance(call, cst.Call) and dotted(call.func) == "self.register_buffer":
         return context.code.parent(call) if text(call.args[0].value)[1:-1] == name else None
     is_assigned = isinstance(parent, cst.Assign) and assigned(parent) == [f"self.{name}"]
